@@ -17,7 +17,7 @@ pub mod text;
 pub use cpu::Cpu;
 pub use drover_kernels::{Error as CpuError, Heartbeat, KernelSet, KvType};
 pub use error::Error;
-pub use model::{Footprint, Model, Pooling, Session};
+pub use model::{Classifier, Footprint, Model, Pooling, Session};
 pub use sampling::{Dry, Logprob, Logprobs, Sampling};
 
 /// Changes whenever some model file and request would give other logits or another answer.

@@ -125,6 +125,8 @@ pub enum Readout {
     Pooled(Pooling),
     /// One value: a reranker's score.
     Rank,
+    /// A classifier's logit for each label.
+    Logits,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -53,7 +53,7 @@ impl ModelRunner {
         let is_sound = are_finite(&states)
             && (!model.generates()
                 || are_finite(model.logits(compute, &mut self.work, &states, None)))
-            && model.rank(compute, &states).is_none_or(f32::is_finite);
+            && are_finite(&model.label_logits(compute, &states));
         is_sound.then(|| began.elapsed()).ok_or(Error::NotFinite)
     }
 
@@ -77,7 +77,7 @@ impl ModelRunner {
             match &mut sequence.role {
                 Role::Pool(_) if !are_finite(state) => sequence.fail(Failure::NotFinite),
                 Role::Pool(pooler) => pooler.read(&mut sequence.data, state, || {
-                    self.model.rank(compute, state)
+                    self.model.label_logits(compute, state)
                 }),
                 _ => {
                     for_head.push(output);

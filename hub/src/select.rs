@@ -13,8 +13,8 @@ const CHECKPOINT_FILES: [&str; 8] = [
     "modules.json",
     SHARD_INDEX,
 ];
-/// SentencePiece's files, which are fetched only where there is no tokenizer.json.
-const PIECE_FILES: [&str; 2] = ["tokenizer.model", "added_tokens.json"];
+/// SentencePiece's and WordPiece's files, which are fetched only where there is no tokenizer.json.
+const PIECE_FILES: [&str; 3] = ["tokenizer.model", "vocab.txt", "added_tokens.json"];
 const SHARD_INDEX: &str = "model.safetensors.index.json";
 
 /// llama.cpp's marks of draft models, which cannot run alone.
@@ -156,7 +156,7 @@ pub(crate) fn checkpoint(paths: &[String]) -> Option<Vec<String>> {
         path.starts_with("additional_chat_templates/") || path.ends_with("_Pooling/config.json")
     });
     let files = described.map(String::from).chain(nested.cloned());
-    let has_tokenizer = has("tokenizer.json") || has("tokenizer.model");
+    let has_tokenizer = has("tokenizer.json") || has("tokenizer.model") || has("vocab.txt");
     (has("config.json") && has_tokenizer).then(|| files.chain(weights).collect())
 }
 

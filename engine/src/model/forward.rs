@@ -172,7 +172,9 @@ impl Step<'_> {
                     text_types,
                 } = &model.positions
                 {
-                    text_types.add_row(usize::from(second).min(text_types.rows() - 1), state);
+                    if let Some(types) = text_types {
+                        types.add_row(usize::from(second).min(types.rows() - 1), state);
+                    }
                     positions.add_row(position, state);
                 }
             });

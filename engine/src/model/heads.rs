@@ -1,33 +1,13 @@
-//! What is read from final states: next-token logits, and a reranker's score.
+//! What is read from final states: next-token logits, and a classifier's.
 
 use super::Model;
 use super::forward::{Workspace, sized};
-use super::tensors::Tensors;
-use crate::Error;
-use drover_kernels::{Combine, Compute, Matrix, Operand};
+use drover_kernels::{Combine, Compute};
 
 /// The most outputs to turn into logits at once, which bounds the memory that logits take.
 pub(crate) const LOGIT_BATCH: usize = 64;
 /// The logits that one task caps.
 const CAP_CHUNK: usize = 1 << 14;
-
-/// A cross-encoder's classifier.
-pub(super) struct Ranker {
-    pooler: Option<Matrix>,
-    score: Matrix,
-}
-
-impl Ranker {
-    pub fn load(hidden_size: usize, tensors: &mut Tensors) -> Result<Option<Self>, Error> {
-        let Some(score) = tensors.optional_matrix("cls.output", 1, hidden_size)? else {
-            return Ok(None);
-        };
-        Ok(Some(Self {
-            pooler: tensors.optional_matrix("cls", hidden_size, hidden_size)?,
-            score,
-        }))
-    }
-}
 
 impl Model {
     /// A row of logits for each state. With `only`, other tokens' entries hold nothing useful.
@@ -58,19 +38,9 @@ impl Model {
         logits
     }
 
-    /// The score of a pair of texts, from the state of its first position.
-    pub(crate) fn rank(&self, compute: &Compute, state: &[f32]) -> Option<f32> {
-        let apply = |matrix: &Matrix, x: &[f32]| {
-            let (mut operand, mut y) = (Operand::default(), vec![0.0; matrix.rows()]);
-            operand.fill(compute, x, &[matrix], |_, _| ());
-            compute.project(&[matrix], &operand, &mut y, Combine::Replace);
-            y
-        };
-        let ranker = self.ranker.as_ref()?;
-        let pooled = match &ranker.pooler {
-            Some(pooler) => apply(pooler, state).into_iter().map(libm::tanhf).collect(),
-            None => state.to_vec(),
-        };
-        Some(apply(&ranker.score, &pooled)[0])
+    /// The classifier's logits, from the state of a text's first position. Empty without one.
+    pub(crate) fn label_logits(&self, compute: &Compute, state: &[f32]) -> Vec<f32> {
+        let classifier = self.classifier.as_ref();
+        classifier.map_or_else(Vec::new, |head| head.logits(compute, state))
     }
 }

@@ -2,6 +2,7 @@
 
 mod architecture;
 mod attention;
+mod classifier;
 mod config;
 mod footprint;
 mod forward;
@@ -12,6 +13,7 @@ mod rope;
 mod session;
 mod tensors;
 
+pub use classifier::Classifier;
 pub use config::Pooling;
 pub use footprint::Footprint;
 pub(crate) use forward::{Segment, Workspace};
@@ -23,7 +25,6 @@ use crate::{Cpu, Error};
 use architecture::{Kind, Positions};
 use config::{Config, Keys};
 use drover_kernels::{KvShape, KvType, Matrix, PAGE_TOKENS};
-use heads::Ranker;
 use layer::{Layer, Norm};
 use rope::Rope;
 use tensors::Tensors;
@@ -38,7 +39,7 @@ pub struct Model {
     layers: Vec<Layer>,
     /// Absent if the embeddings serve for both.
     output: Option<Matrix>,
-    ranker: Option<Ranker>,
+    classifier: Option<Classifier>,
     kv_type: KvType,
 }
 
@@ -46,7 +47,8 @@ enum PositionEncoding {
     Rotary(Rope),
     Learned {
         positions: Matrix,
-        text_types: Matrix,
+        /// DistilBERT has none.
+        text_types: Option<Matrix>,
     },
 }
 
@@ -68,7 +70,10 @@ impl Model {
                 config.context = config.context.min(positions.rows());
                 PositionEncoding::Learned {
                     positions,
-                    text_types: tensors.table("token_types", hidden_size)?,
+                    text_types: (tensors
+                        .has("token_types")
+                        .then(|| tensors.table("token_types", hidden_size)))
+                    .transpose()?,
                 }
             }
         };
@@ -78,7 +83,7 @@ impl Model {
             Layer::load(index, scoring, &config, &mut tensors)
         });
         let layers = layers.collect::<Result<_, _>>()?;
-        let (outer_norm, output, ranker) = match architecture.kind {
+        let (outer_norm, output, classifier) = match architecture.kind {
             Kind::Decoder => (
                 "output_norm",
                 tensors.optional_matrix("output", embeddings.rows(), hidden_size)?,
@@ -87,7 +92,7 @@ impl Model {
             Kind::Encoder => (
                 "token_embd_norm",
                 None,
-                Ranker::load(hidden_size, &mut tensors)?,
+                Classifier::load(hidden_size, keys, &mut tensors)?,
             ),
         };
         let outer_norm = Norm::load(outer_norm, hidden_size, &config, &mut tensors)?;
@@ -99,7 +104,7 @@ impl Model {
             outer_norm,
             layers,
             output,
-            ranker,
+            classifier,
             kv_type: KvType::default(),
         })
     }
@@ -147,7 +152,12 @@ impl Model {
 
     /// Whether it scores pairs of texts.
     pub fn ranks(&self) -> bool {
-        self.ranker.is_some()
+        self.classifier().is_some_and(|it| it.labels().len() == 1)
+    }
+
+    /// Its sequence-classification head, if it has one.
+    pub fn classifier(&self) -> Option<&Classifier> {
+        self.classifier.as_ref()
     }
 
     /// The pooling that the file asks for.

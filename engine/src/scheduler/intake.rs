@@ -83,6 +83,9 @@ impl Intake {
                 "this model has no classifier: it cannot rerank".into(),
             ));
         }
+        if readout == Readout::Logits && self.model().classifier().is_none() {
+            return Err(Rejection::Invalid("this model has no classifier".into()));
+        }
         let (group, mut sequences) = (
             SequenceGroup::new(caller, false, Instant::now()),
             Vec::new(),

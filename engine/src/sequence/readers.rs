@@ -64,19 +64,19 @@ impl Pooler {
         }
     }
 
-    /// Takes the next position's hidden state. `rank` applies a reranker's head to it.
+    /// Takes the next position's hidden state. `classify` applies the classifier to it.
     pub fn read(
         &mut self,
         data: &mut SequenceData,
         state: &[f32],
-        rank: impl FnOnce() -> Option<f32>,
+        classify: impl FnOnce() -> Vec<f32>,
     ) {
         if data.done {
             return;
         }
         self.next_position += 1;
         let values = match self.readout {
-            Readout::Rank => rank().into_iter().collect(),
+            Readout::Rank | Readout::Logits => classify(),
             Readout::Pooled(Pooling::Cls | Pooling::Last) => state.to_vec(),
             Readout::Pooled(Pooling::Mean) => {
                 self.sum.resize(state.len(), 0.0);

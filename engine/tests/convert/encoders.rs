@@ -81,12 +81,8 @@ fn an_encoder_stays_in_f16_by_default() {
 
 #[test]
 fn what_would_give_other_vectors_is_refused_by_name() {
-    let classes = json!({
-        "architectures": ["BertForSequenceClassification"], "id2label": {"0": "no", "1": "yes"},
-    });
     #[rustfmt::skip]
     let cases = [
-        ("config", classes, "it has 2 labels"),
         ("config", json!({"architectures": ["BertForTokenClassification"]}), "TokenClass"),
         ("config", json!({"position_embedding_type": "alibi"}), "alibi"),
         ("config", json!({"hidden_act": "relu"}), "gelu is"),

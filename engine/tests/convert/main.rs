@@ -1,6 +1,7 @@
 //! Converting checkpoints and quantizing GGUF files.
 
 mod checkpoint;
+mod classifiers;
 mod encoders;
 mod families;
 mod real;

@@ -41,6 +41,11 @@ impl Config {
         // A model that also sees keeps its language model's fields apart.
         json.fill(json.get("text_config")?.unwrap_or_default());
         json.fill(family.defaults());
+        for (own, usual) in family.synonyms {
+            if let Some(value) = json.value(own).cloned() {
+                json.set(usual, value);
+            }
+        }
         refuse_unsupported(&json, family)?;
         if family.architecture == "falcon" {
             family = falcon::translate(&mut json, family)?;
@@ -105,7 +110,10 @@ impl Config {
                 Kind::Encoder(encoder) => encoder.text_types as usize,
                 Kind::Decoder { .. } => 0,
             },
-            Size::One => 1,
+            Size::Labels => match &self.kind {
+                Kind::Encoder(encoder) => encoder.head.as_ref().map_or(0, |head| head.labels.len()),
+                Kind::Decoder { .. } => 0,
+            },
         }
     }
 

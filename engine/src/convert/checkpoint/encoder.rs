@@ -3,9 +3,12 @@
 use std::{num::NonZeroU32, path::Path};
 
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::json::{Json, read_text};
+use super::{
+    head::Head,
+    json::{Json, read_text},
+};
 use crate::{convert::Error, gguf::Metadata};
 
 /// Each pooling's flag and name in sentence-transformers, and its number in GGUF.
@@ -18,8 +21,8 @@ const RANK_POOLING: u32 = 4;
 
 pub(super) struct Encoder {
     pub text_types: u32,
-    /// Whether it is a cross-encoder.
-    pub ranks: bool,
+    /// Present in a classifier or a cross-encoder.
+    pub head: Option<Head>,
     norm_epsilon: f32,
 }
 
@@ -42,23 +45,20 @@ impl Encoder {
             return Err(config.refuse("BERT as a decoder is not supported"));
         }
         let classes: Vec<&str> = config.get("architectures")?.unwrap_or_default();
-        let ranks = match classes.first().copied() {
-            None | Some("BertModel" | "BertForMaskedLM" | "BertForPreTraining") => false,
-            Some("BertForSequenceClassification") => true,
-            Some(other) => {
+        let class = classes.first().copied().unwrap_or("BertModel");
+        let head = match class.strip_prefix("Distil").unwrap_or(class) {
+            "BertModel" | "BertForMaskedLM" | "BertForPreTraining" => None,
+            "BertForSequenceClassification" => Some(Head::read(config)?),
+            _ => {
                 return Err(config.refuse(format!(
-                    "{other:?} is not supported; BERT models that embed or rerank are"
+                    "{class:?} is not supported; BERT models that embed, rerank or classify whole \
+                     texts are"
                 )));
             }
         };
-        let labels: Option<Map<String, Value>> = config.get("id2label")?;
-        if let Some(labels) = labels.filter(|labels| ranks && labels.len() != 1) {
-            let reason = format!("it has {} labels, and a reranker has one", labels.len());
-            return Err(config.refuse(reason));
-        }
         Ok(Self {
             text_types: config.get("type_vocab_size")?.map_or(2, NonZeroU32::get),
-            ranks,
+            head,
             norm_epsilon: config.get("layer_norm_eps")?.unwrap_or(1e-12),
         })
     }
@@ -67,12 +67,15 @@ impl Encoder {
         metadata.set("bert.attention.layer_norm_epsilon", self.norm_epsilon);
         metadata.set("bert.attention.causal", false);
         metadata.set("tokenizer.ggml.token_type_count", self.text_types);
+        if let Some(head) = &self.head {
+            head.describe(metadata);
+        }
     }
 
     pub fn describe_pooling(&self, folder: &Path, metadata: &mut Metadata) -> Result<(), Error> {
-        let pooling = match self.ranks {
-            true => Some(RANK_POOLING),
-            false => pooling(folder)?,
+        let pooling = match self.head {
+            Some(_) => Some(RANK_POOLING),
+            None => pooling(folder)?,
         };
         match pooling {
             Some(pooling) => metadata.set("bert.pooling_type", pooling),
@@ -86,10 +89,8 @@ impl Encoder {
 
     /// A tensor's name as `BertModel` has it today, or none if it serves only in training.
     pub fn plain_name(&self, name: &str) -> Option<String> {
-        let name = name.strip_prefix("bert.").unwrap_or(name);
-        let is_unused = name == "embeddings.position_ids"
-            || name.starts_with("cls.")
-            || name.starts_with("pooler.") && !self.ranks;
+        let is_unused =
+            name == "embeddings.position_ids" || name.starts_with("pooler.") && self.head.is_none();
         (!is_unused).then(|| match name.rsplit_once('.') {
             Some((module, "gamma")) => format!("{module}.weight"),
             Some((module, "beta")) => format!("{module}.bias"),

@@ -4,6 +4,7 @@ mod attention;
 mod config;
 mod encoder;
 mod falcon;
+mod head;
 mod json;
 mod rope;
 mod shards;
@@ -22,7 +23,7 @@ use self::{
 };
 use super::{
     Error,
-    family::{self, Family, Module, Rows},
+    family::{self, Family, Module, Rows, Size},
     source::{InputModel, RowOrder, SourceTensor},
 };
 use crate::gguf::{Metadata, TensorType};
@@ -88,7 +89,9 @@ impl Checkpoint {
             stored = (stored.into_iter())
                 .filter_map(|(name, tensor)| Some((encoder.plain_name(&name)?, tensor)))
                 .collect();
-            head = if encoder.ranks { family::RANKER } else { head };
+            if encoder.head.is_some() {
+                head = family.classifier;
+            }
         }
         let mut tensors = Vec::new();
         for module in family.outer.iter().chain(head) {
@@ -119,7 +122,14 @@ impl Checkpoint {
         to: &str,
     ) -> Result<Vec<SourceTensor<'a>>, Error> {
         let config = &self.config;
-        let shape: Vec<_> = module.shape.iter().map(|&size| config.size(size)).collect();
+        let weight = stored.get(&format!("{from}{}.weight", module.source));
+        let rows = weight.and_then(|weight| weight.dims.last().copied());
+        let size = |&size: &Size| match (size, config.size(size)) {
+            // Labels that have no names are counted by the weights.
+            (Size::Labels, 0) => rows.unwrap_or(0).max(1),
+            (_, size) => size,
+        };
+        let shape: Vec<_> = module.shape.iter().map(size).collect();
         let tied = config.tied_embeddings && module.target == "output";
         let (head, groups) = (config.head_size as usize, config.kv_heads as usize);
         let order = match module.rows {

@@ -1,4 +1,4 @@
-//! BERT, for embeddings and reranking.
+//! BERT and DistilBERT, for embeddings, reranking and classification.
 
 use super::*;
 
@@ -9,6 +9,7 @@ pub(super) const BERT: Family = Family {
     is_encoder: true,
     activation: ("hidden_act", &["gelu"]),
     rotates_pairs: false,
+    renames: &[("bert.", Some("")), ("cls.", None)],
     outer: &[
         module("embeddings.word_embeddings", "token_embd", &[Embedding, Vocabulary]),
         module("embeddings.position_embeddings", "position_embd", &[Embedding, Positions]),
@@ -26,11 +27,43 @@ pub(super) const BERT: Family = Family {
         module("output.dense", "ffn_down", &[FeedForward, Embedding]),
         module("output.LayerNorm", "layer_output_norm", &[Embedding]),
     ]],
+    classifier: &[
+        module("pooler.dense", "cls", &[Embedding, Embedding]),
+        module("classifier", "cls.output", &[Embedding, Labels]),
+    ],
     ..llama::LLAMA
 };
 
-/// What a cross-encoder adds to BERT.
-pub(in crate::convert) const RANKER: &[Module] = &[
-    module("pooler.dense", "cls", &[Embedding, Embedding]),
-    module("classifier", "cls.output", &[Embedding, One]),
-];
+#[rustfmt::skip]
+pub(super) const DISTILBERT: Family = Family {
+    model_type: "distilbert",
+    synonyms: &[
+        ("dim", "hidden_size"),
+        ("hidden_dim", "intermediate_size"),
+        ("n_heads", "num_attention_heads"),
+        ("n_layers", "num_hidden_layers"),
+    ],
+    activation: ("activation", &["gelu"]),
+    renames: &[("distilbert.", Some("")), ("vocab_", None)],
+    outer: &[
+        module("embeddings.word_embeddings", "token_embd", &[Embedding, Vocabulary]),
+        module("embeddings.position_embeddings", "position_embd", &[Embedding, Positions]),
+        module("embeddings.LayerNorm", "token_embd_norm", &[Embedding]),
+    ],
+    layers: "transformer.layer",
+    layer: &[&[
+        module("attention.q_lin", "attn_q", &[Embedding, Queries]),
+        module("attention.k_lin", "attn_k", &[Embedding, Keys]),
+        module("attention.v_lin", "attn_v", &[Embedding, Keys]),
+        module("attention.out_lin", "attn_output", &[Queries, Embedding]),
+        module("sa_layer_norm", "attn_output_norm", &[Embedding]),
+        module("ffn.lin1", "ffn_up", &[Embedding, FeedForward]),
+        module("ffn.lin2", "ffn_down", &[FeedForward, Embedding]),
+        module("output_layer_norm", "layer_output_norm", &[Embedding]),
+    ]],
+    classifier: &[
+        module("pre_classifier", "cls", &[Embedding, Embedding]),
+        module("classifier", "cls.output", &[Embedding, Labels]),
+    ],
+    ..BERT
+};

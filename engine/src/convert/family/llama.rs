@@ -7,6 +7,7 @@ pub(super) const LLAMA: Family = Family {
     architecture: "llama",
     is_encoder: false,
     defaults: "{}",
+    synonyms: &[],
     fixed: &[],
     activation: ("hidden_act", &["silu", "swish"]),
     norm_epsilon: ("rms_norm_eps", "attention.layer_norm_rms_epsilon"),
@@ -25,6 +26,7 @@ pub(super) const LLAMA: Family = Family {
     ],
     layers: "model.layers",
     layer: &[ATTENTION, FEED_FORWARD_NORM, FEED_FORWARD],
+    classifier: &[],
 };
 
 pub(super) const MISTRAL: Family = Family {

@@ -9,7 +9,6 @@ mod llama;
 mod phi;
 mod qwen;
 
-pub(super) use bert::RANKER;
 pub(super) use falcon::FALCON_WITH_TWO_NORMS;
 
 use Size::*;
@@ -27,6 +26,7 @@ const FAMILIES: &[Family] = &[
     phi::PHI3,
     falcon::FALCON,
     bert::BERT,
+    bert::DISTILBERT,
 ];
 
 pub(super) struct Family {
@@ -38,6 +38,8 @@ pub(super) struct Family {
     pub is_encoder: bool,
     /// A JSON object of what transformers assumes for fields that published files leave out.
     defaults: &'static str,
+    /// Its own names for fields of config.json, each with the usual name.
+    pub synonyms: &'static [(&'static str, &'static str)],
     /// Switches that the architecture has in only one position.
     pub fixed: &'static [(&'static str, bool)],
     /// The field that names its activation, and that activation's spellings.
@@ -65,6 +67,8 @@ pub(super) struct Family {
     pub layers: &'static str,
     /// In groups that families share. Repeated for each layer, under `LAYERS.N.` and `blk.N.`.
     pub layer: &'static [&'static [Module]],
+    /// What a checkpoint for sequence classification adds.
+    pub classifier: &'static [Module],
 }
 
 /// Which layers keep to the `sliding_window`.
@@ -109,7 +113,7 @@ pub(super) enum Size {
     Vocabulary,
     Positions,
     TextTypes,
-    One,
+    Labels,
 }
 
 const fn module(source: &'static str, target: &'static str, shape: &'static [Size]) -> Module {

@@ -1,4 +1,4 @@
-//! BERT, for embeddings and reranking.
+//! BERT and DistilBERT, for embeddings, reranking and classification.
 
 use super::*;
 

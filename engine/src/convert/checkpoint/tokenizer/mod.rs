@@ -10,13 +10,16 @@ mod vocabulary;
 use std::path::Path;
 
 use self::{added::Added, piece_model::PieceModel, scheme::Scheme, vocabulary::Vocabulary};
-use super::{Config, json::Json};
+use super::{
+    Config,
+    json::{Json, read_text},
+};
 use crate::{
     convert::{Error, family::Size},
     gguf::Metadata,
 };
 
-/// From tokenizer.json or, if there is none, from tokenizer.model.
+/// From tokenizer.json or, if there is none, from tokenizer.model or vocab.txt.
 pub(super) fn describe(
     folder: &Path,
     config: &Config,
@@ -29,7 +32,7 @@ pub(super) fn describe(
     let token_map = &json("special_tokens_map.json")?;
     let size = config.size(Size::Vocabulary);
 
-    let (model, list);
+    let (model, words, list);
     let (scheme, mut vocabulary, added) = if folder.join("tokenizer.json").exists() {
         let scheme = Scheme::recognize(tokenizer, settings)?;
         let vocabulary = Vocabulary::from_json(tokenizer, scheme, size)?;
@@ -42,9 +45,22 @@ pub(super) fn describe(
         let vocabulary = Vocabulary::from_pieces(&model, size)?;
         let added = Added::in_list(&list, settings, token_map)?;
         (scheme, vocabulary, added)
+    } else if config.family.is_encoder
+        && let Some(text) = read_text(&folder.join("vocab.txt"))?
+    {
+        (words, list) = (text, json("added_tokens.json")?);
+        let scheme = Scheme::of_word_list(tokenizer, settings, &config.json)?;
+        let specials = special::word_piece_tokens(settings, token_map)?;
+        let vocabulary = Vocabulary::from_lines(&words, &specials, size)
+            .map_err(|reason| Error::input(&folder.join("vocab.txt"), reason))?;
+        (
+            scheme,
+            vocabulary,
+            Added::in_list(&list, settings, token_map)?,
+        )
     } else {
         return Err(tokenizer.refuse(
-            "the file is missing, and so is tokenizer.model; transformers writes it with \
+            "the file is missing, and so are tokenizer.model and vocab.txt; transformers writes it with \
              `AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER)`",
         ));
     };

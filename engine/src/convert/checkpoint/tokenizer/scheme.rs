@@ -115,6 +115,20 @@ impl Scheme {
             ))
         })
     }
+
+    /// For a checkpoint that has only vocab.txt, where the tokenizer's class says how it splits.
+    pub fn of_word_list(tokenizer: &Json, settings: &Json, config: &Json) -> Result<Self, Error> {
+        for file in [settings, config] {
+            let class = file.get("tokenizer_class")?.unwrap_or("BertTokenizer");
+            if class.trim_start_matches("Distil").trim_end_matches("Fast") != "BertTokenizer" {
+                return Err(file.refuse(format!("{class} is not supported; BertTokenizer is")));
+            }
+        }
+        if settings.get("do_basic_tokenize")? == Some(false) {
+            return Err(settings.refuse("do_basic_tokenize is false, and only true works"));
+        }
+        word_piece_casing(tokenizer, settings)
+    }
 }
 
 /// The steps of a stage, which may be a sequence that lists them under `list`.
@@ -167,6 +181,10 @@ fn word_piece(tokenizer: &Json, settings: &Json) -> Result<Scheme, Error> {
             return Err(tokenizer.refuse(format!("{field} is {found}, and only {berts} works")));
         }
     }
+    word_piece_casing(tokenizer, settings)
+}
+
+fn word_piece_casing(tokenizer: &Json, settings: &Json) -> Result<Scheme, Error> {
     // As in transformers, tokenizer_config.json has the last word.
     let flag = |setting, own| Ok::<_, Error>(settings.get(setting)?.or(tokenizer.get(own)?));
     if settings.get("tokenize_chinese_chars")? == Some(false) {

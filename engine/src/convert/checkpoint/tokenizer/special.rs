@@ -46,6 +46,19 @@ enum Ids {
     Many(Vec<i64>),
 }
 
+/// The spellings of WordPiece's special tokens, which vocab.txt does not mark.
+pub(super) fn word_piece_tokens<'a>(
+    settings: &'a Json,
+    token_map: &'a Json,
+) -> Result<Vec<&'a str>, Error> {
+    let spelling = |(role, _, usual): (&str, &str, &'static str)| {
+        let field = format!("{role}_token");
+        let named = settings.get::<Named>(&field)?.or(token_map.get(&field)?);
+        Ok(named.map_or(usual, |named| named.text()))
+    };
+    WORD_PIECE_ROLES.into_iter().map(spelling).collect()
+}
+
 /// The files that have a say.
 pub(super) struct Files<'a> {
     pub tokenizer: &'a Json,

@@ -97,6 +97,30 @@ impl<'a> Vocabulary<'a> {
         })
     }
 
+    /// From vocab.txt, in which a token's id is the number of its last line.
+    pub fn from_lines(text: &'a str, specials: &[&str], size: usize) -> Result<Self, String> {
+        let count = text.lines().count();
+        if count > size {
+            return Err(format!(
+                "it has {count} tokens, but the model's vocab_size is {size}"
+            ));
+        }
+        let mut tokens = vec![None; size];
+        for (text, id) in text.lines().zip(0..).collect::<HashMap<_, usize>>() {
+            let kind = match specials.contains(&text) {
+                true => Kind::Control,
+                false => Kind::Normal,
+            };
+            tokens[id] = Some((text, kind));
+        }
+        Ok(Self {
+            tokens,
+            merges: Vec::new(),
+            scores: None,
+            unknown: None,
+        })
+    }
+
     pub fn add(&mut self, added: &Added<'a>, scheme: Scheme) {
         for (&id, token) in &added.0 {
             let text = token.content;
