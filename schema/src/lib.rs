@@ -6,6 +6,7 @@
 #![warn(missing_docs, unreachable_pub)]
 
 mod budget;
+mod enumeration;
 mod keywords;
 mod pattern;
 mod read;
@@ -16,6 +17,7 @@ use serde_json::Value;
 
 pub use self::{
     budget::Budget,
+    enumeration::Enumeration,
     pattern::{pattern_fault, portable_pattern},
 };
 
