@@ -16,7 +16,7 @@ const WESTERN_DOMAIN: &[u8] = b"uk";
 
 /// A file's contents.
 pub struct Text {
-    /// Has no byte order mark, and its line breaks are `\n`.
+    /// The text, with no byte order mark and with `\n` for every line break.
     pub contents: String,
     /// The code page that the file was read in, such as `windows-1252`, if it is not Unicode.
     pub code_page: Option<&'static str>,
@@ -40,13 +40,17 @@ pub enum Error {
 
 /// Reads a file of at most `max_mib` MiB.
 pub fn read(path: &Path, max_mib: u64) -> Result<Text, Error> {
-    let (mut bytes, limit) = (Vec::new(), max_mib << 20);
     let file = File::open(path).map_err(Error::Unreadable)?;
-    if file.metadata().is_ok_and(|file| file.len() > limit) {
+    if file.metadata().is_ok_and(|file| file.len() > max_mib << 20) {
         return Err(Error::TooLarge(max_mib));
     }
-    // A pipe has no length to check beforehand.
-    match file.take(limit + 1).read_to_end(&mut bytes) {
+    read_from(file, max_mib)
+}
+
+/// Reads a stream, such as a pipe, of at most `max_mib` MiB.
+pub fn read_from(stream: impl Read, max_mib: u64) -> Result<Text, Error> {
+    let (mut bytes, limit) = (Vec::new(), max_mib << 20);
+    match stream.take(limit + 1).read_to_end(&mut bytes) {
         Ok(len) if len as u64 > limit => Err(Error::TooLarge(max_mib)),
         Ok(_) => decode(&bytes),
         Err(error) => Err(Error::Unreadable(error)),

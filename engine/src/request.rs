@@ -1,4 +1,4 @@
-//! What the scheduler is asked, and what it says back.
+//! The requests that the scheduler takes, and the events and errors that it returns.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -7,25 +7,30 @@ use crate::sampling::{Logprobs, Sampling};
 use crate::text::{Piece, Prepared};
 use crate::{Error, Pooling};
 
-/// Hears how one request goes. It is called on the engine's thread, so it must never block.
+/// Receives one request's events. It is called on the engine's thread, so it must never block.
 pub trait Listener: Send + Sync {
+    /// Delivers the request's next event.
     fn send(&self, event: Event);
-    /// Once this is true, the request's work stops within a step.
+    /// Whether the caller has gone. Once this is true, the request's work stops within a step.
     fn has_left(&self) -> bool;
 }
 
+/// Who sent a request, and where its events go.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Caller {
+    /// Receives the request's events.
     pub listener: Arc<dyn Listener>,
-    /// Requests with one value share one place in the fair queue.
+    /// The client's id. Requests with the same id share one place in the fair queue.
     pub client: u64,
+    /// When the request fails if it has not finished.
     pub deadline: Option<Instant>,
     /// Requests share cached prefixes only within one namespace.
     pub cache_namespace: u128,
 }
 
 impl Caller {
+    /// A caller with no deadline, as client 0 in namespace 0.
     pub fn new(listener: Arc<dyn Listener>) -> Self {
         Self {
             listener,
@@ -36,35 +41,41 @@ impl Caller {
     }
 }
 
+/// A request to generate text.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Generation {
+    /// The tokenized prompt, with its grammar and the reader of its answer.
     pub prompt: Prepared,
+    /// The sampling parameters.
     pub sampling: Sampling,
-    /// For each choice; the context bounds it too.
+    /// The most tokens to generate for each choice. The context length also limits it.
     pub max_tokens: usize,
     /// No end token, stop token or stop string ends a choice before it has this many tokens,
     /// unless its grammar allows nothing else.
     pub min_tokens: usize,
     /// Further tokens that end a choice.
     pub stop_tokens: Vec<u32>,
-    /// The text keeps the stop string or stop token that ended it.
+    /// Whether the text keeps the stop string or stop token that ended it.
     pub include_stop: bool,
-    /// The text keeps the spellings of control tokens.
+    /// Whether control tokens are written into the text.
     pub keep_special_tokens: bool,
-    /// Where to measure how much of the model's probability the grammar allows.
+    /// If set, tokens report their choice mass: how much of the model's probability falls on tokens
+    /// that the grammar allows.
     pub choice_mass: Option<MassAt>,
+    /// How many answers to generate (OpenAI's `n`).
     pub choices: u32,
     /// If set, each token comes with its log probability and this many of the likeliest tokens.
     pub top_logprobs: Option<usize>,
     /// Asks for [`Event::PromptLogprobs`].
     pub score_prompt: bool,
-    /// Set if another engine began the answer: what each choice has delivered. Such a request goes
-    /// first, and is never refused for load.
+    /// What each choice has delivered so far, if another engine began the answer. A resumed request
+    /// goes to the front of the queue, and is never refused for load.
     pub resume: Option<Vec<Progress>>,
 }
 
 impl Generation {
+    /// A request for one choice, limited only by the context.
     pub fn new(prompt: Prepared, sampling: Sampling) -> Self {
         let (max_tokens, top_logprobs, resume) = (usize::MAX, None, None);
         Self {
@@ -88,15 +99,19 @@ impl Generation {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum MassAt {
-    /// Those with a rival. The rest, such as the keys of a JSON object, are not the model's to choose.
+    /// Only where the grammar allows more than one token. Forced tokens, such as the keys of a JSON
+    /// object, are not the model's choice.
     Choices,
-    /// Forced tokens too, which then take a step each; but not a forced end.
+    /// At forced tokens too, which then take a step each. A forced end token is left out.
     AllTokens,
 }
 
+/// How far one choice of a resumed request had come on the engine that began it.
 #[derive(Clone, Debug)]
 pub enum Progress {
+    /// The choice has delivered these tokens, and is not finished.
     Tokens(Vec<u32>),
+    /// The choice is finished, and needs no more work.
     Finished,
 }
 
@@ -104,12 +119,14 @@ pub enum Progress {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Passage {
+    /// The text's token ids, special tokens included.
     pub tokens: Vec<u32>,
-    /// Where the second text of a pair begins.
+    /// The index at which the second text of a cross-encoder's pair begins.
     pub second_text: Option<usize>,
 }
 
 impl Passage {
+    /// A passage of one text.
     pub fn new(tokens: Vec<u32>) -> Self {
         Self {
             tokens,
@@ -118,10 +135,11 @@ impl Passage {
     }
 }
 
+/// What to compute from a passage's final hidden states.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Readout {
-    /// Not normalized.
+    /// An embedding, pooled in this way and not normalized.
     Pooled(Pooling),
     /// One value: a reranker's score.
     Rank,
@@ -129,22 +147,29 @@ pub enum Readout {
     Logits,
 }
 
+/// Something that happened to a request, as its [`Listener`] is told.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Event {
     /// The request has left the queue.
     Started {
+        /// How many prompt tokens came from the prefix cache.
         cached_tokens: usize,
+        /// How long the request was in the queue.
         waited: Duration,
     },
-    /// For each prompt token but the first, before any generated token.
+    /// The log probabilities of each prompt token but the first. Comes before any generated token.
     PromptLogprobs(Vec<Logprobs>),
-    /// A token and all that it gave rise to.
+    /// A generated token, with the text or tool call that it completed.
     #[non_exhaustive]
     Token {
+        /// The index of the choice that it belongs to.
         choice: u32,
+        /// The token's id.
         token: u32,
+        /// The text, reasoning and tool calls that it added to the answer.
         piece: Piece,
+        /// Its log probability and the likeliest alternatives, if they were asked for.
         logprobs: Option<Logprobs>,
         /// The token's log probability among those that the grammar allows, before any sampling
         /// setting. Zero if it was forced.
@@ -153,61 +178,100 @@ pub enum Event {
         /// allows. Zero where it is not measured.
         log_choice_mass: f32,
     },
+    /// One choice has ended.
     Finished {
+        /// The index of the choice.
         choice: u32,
+        /// Why it ended.
         reason: FinishReason,
+        /// The time from leaving the queue to the first token.
         prompt_time: Duration,
+        /// The time from the first token to the last.
         generation_time: Duration,
     },
-    /// The result for the passage at `index`.
-    Vector { index: usize, values: Vec<f32> },
-    /// Nothing follows this.
+    /// The result for one passage.
+    Vector {
+        /// The passage's index in its request.
+        index: usize,
+        /// Its embedding, or its score.
+        values: Vec<f32>,
+    },
+    /// The request failed. No event follows this one.
     Failed(Failure),
 }
 
+/// Why a choice ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum FinishReason {
+    /// It reached an end token, a stop token or a stop string.
     Stop,
+    /// It reached `max_tokens` or the end of the context.
     Length,
+    /// It stopped after calling tools.
     ToolCalls,
 }
 
+/// Why a request failed after it was admitted.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Failure {
+    /// The deadline passed.
     #[error("the request's deadline passed before it finished")]
     Deadline,
+    /// The grammar could not go on, usually because it became too costly.
     #[error("{0}")]
     Grammar(String),
-    /// A panic. The engine goes on without the requests that it was running.
+    /// The engine panicked. It fails the requests that were running, and goes on with the others.
     #[error("the engine failed while computing this request")]
     Engine,
+    /// The model produced NaN or infinity.
     #[error("the model's output for this input is not a finite number; its file may be damaged")]
     NotFinite,
 }
 
+/// Why a request was not admitted.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Rejection {
+    /// The input has no tokens.
     #[error("the input has no tokens")]
     Empty,
+    /// The input does not fit the context.
     #[error("This model's maximum context length is {context} tokens, but the input has {tokens} tokens{}",
         if tokens > context { "." } else { ", which leaves no room for an answer." })]
-    TooLong { tokens: usize, context: usize },
+    TooLong {
+        /// The input's length.
+        tokens: usize,
+        /// The context length.
+        context: usize,
+    },
+    /// The model cannot take the input, for instance because of an unknown token id.
     #[error(transparent)]
     Model(#[from] Error),
+    /// The request asks for something that this model or its grammar cannot do.
     #[error("{0}")]
     Invalid(String),
+    /// The queue has no room for this client.
     #[error("the queue is full")]
-    QueueFull { retry_after: Duration },
-    /// `retry_after` is zero if even an idle engine would be too slow. `needs` is then its time.
-    #[error("the request would take about {needs:.1?}, and its deadline is in {has:.1?}")]
-    Deadline {
-        needs: Duration,
-        has: Duration,
+    QueueFull {
+        /// When the present work should be done.
         retry_after: Duration,
     },
+    /// The request is forecast to miss its deadline.
+    #[error("the request would take about {needs:.1?}, and its deadline is in {has:.1?}")]
+    Deadline {
+        /// The forecast time to finish it. If even an idle engine is too slow, the time on that.
+        needs: Duration,
+        /// The time left until its deadline.
+        has: Duration,
+        /// When the present work should be done, or zero if even an idle engine is too slow.
+        retry_after: Duration,
+    },
+    /// Admitting the request would make others miss their deadlines.
     #[error("the request would make others miss their deadlines")]
-    Crowded { retry_after: Duration },
+    Crowded {
+        /// When the present work should be done.
+        retry_after: Duration,
+    },
 }

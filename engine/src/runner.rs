@@ -14,7 +14,8 @@ use crate::sampling::are_finite;
 use crate::sequence::{Role, Sequence};
 use crate::{Error, Model};
 
-pub struct ModelRunner {
+/// Runs one model's forward passes, and owns its KV cache and working buffers.
+pub(crate) struct ModelRunner {
     model: Arc<Model>,
     store: KvStore,
     work: Workspace,
@@ -28,8 +29,8 @@ struct Output<'a> {
 }
 
 impl ModelRunner {
-    /// With a KV cache of `pages`, for sequences of up to `context` tokens.
-    pub fn new(model: Arc<Model>, pages: usize, context: usize) -> Result<Self, Error> {
+    /// Makes a runner with a KV cache of `pages` pages, for sequences of up to `context` tokens.
+    pub(crate) fn new(model: Arc<Model>, pages: usize, context: usize) -> Result<Self, Error> {
         Ok(Self {
             store: KvStore::new(model.kv_shape(), pages)?,
             work: Workspace::new(context),
@@ -39,7 +40,7 @@ impl ModelRunner {
 
     /// Times a step of so many `tokens`, and checks that its outputs are finite. It overwrites the
     /// first pages, so it must come before any request.
-    pub fn warm_up(&mut self, compute: &Compute, tokens: usize) -> Result<Duration, Error> {
+    pub(crate) fn warm_up(&mut self, compute: &Compute, tokens: usize) -> Result<Duration, Error> {
         let (began, model) = (Instant::now(), &self.model);
         let segment = Segment {
             tokens: &vec![0; tokens],
@@ -57,8 +58,8 @@ impl ModelRunner {
         is_sound.then(|| began.elapsed()).ok_or(Error::NotFinite)
     }
 
-    /// `running` holds the sequences that the plan's chunks refer to.
-    pub fn run(&mut self, compute: &Compute, plan: &Plan, running: &mut [Sequence]) {
+    /// Runs one step. `running` holds the sequences that the plan's chunks refer to.
+    pub(crate) fn run(&mut self, compute: &Compute, plan: &Plan, running: &mut [Sequence]) {
         for &(from, to) in &plan.page_copies {
             self.store.copy_page(from, to);
         }

@@ -1,4 +1,4 @@
-//! Each set against its scalar twin, to the bit, and the twin against plain F64 arithmetic.
+//! Each set against the scalar reference, to the bit, and that against plain F64 arithmetic.
 
 use half::f16;
 use rand_chacha::ChaCha8Rng;
@@ -16,15 +16,15 @@ fn on_every_set(what: &str, work: impl Fn(&Compute) -> Vec<f32>) -> Vec<f32> {
             .map(|value| value.to_bits())
             .collect::<Vec<_>>()
     };
-    let twin = work(&Compute::new(1, Some(KernelSet::Scalar)).unwrap());
+    let reference = work(&Compute::new(1, Some(KernelSet::Scalar)).unwrap());
     for set in KernelSet::available().into_iter().skip(1) {
         let got = work(&Compute::new(2, Some(set)).unwrap());
         assert!(
-            bits(&got) == bits(&twin),
-            "{what}: {set} differs from its twin"
+            bits(&got) == bits(&reference),
+            "{what}: {set} differs from the scalar reference"
         );
     }
-    twin
+    reference
 }
 
 fn dequantize(format: Format, bytes: &[u8]) -> Vec<f32> {
@@ -163,7 +163,7 @@ fn attention_matches_its_definition() {
                 KvShape {
                     layers: 2,
                     heads: 1,
-                    head_len: len,
+                    head_dim: len,
                     kv_type,
                 },
                 6,
@@ -237,7 +237,7 @@ fn sequences_that_read_a_prefix_together_get_what_each_would_alone() {
             let shape = KvShape {
                 layers: 1,
                 heads: 1,
-                head_len: LEN,
+                head_dim: LEN,
                 kv_type,
             };
             let (mut store, mut spans, mut alone) =

@@ -138,7 +138,7 @@ fn member(
     address: &Address,
     settings: &Settings,
 ) -> Result<(String, ConnectOptions), EndpointError> {
-    // Shows a bad certificate or key now, and not at each attempt to connect.
+    // Reports a bad certificate or key now, rather than at each attempt to connect.
     transport::endpoint(address, settings.tls.as_ref())?;
     let (url, tls) = address.secured(settings.tls.as_ref())?;
     let mut options = ConnectOptions::new()
@@ -154,7 +154,7 @@ fn member(
     Ok((url, options))
 }
 
-/// Gives a call 3 seconds. A frozen member accepts connections, and never answers.
+/// Runs a call with a timeout of 3 seconds. A frozen member accepts connections and never answers.
 pub async fn within_limit<T>(
     call: impl Future<Output = Result<T, etcd_client::Error>>,
 ) -> Result<T, Error> {

@@ -10,18 +10,18 @@ use serde_json::Value;
 
 use crate::{Id, Keyword, Schema, Subschema};
 
-/// A plain subschema costs one unit each time that it is compiled.
+/// The whole budget. A plain subschema costs one unit each time that it is compiled.
 const UNITS: usize = 250_000;
 const BYTES_PER_UNIT: usize = 64;
 const FORMAT_UNITS: usize = 25;
 const PATTERN_UNITS: usize = 50;
-/// For a class that may expand to hundreds of ranges.
+/// The cost of a character class that may expand to hundreds of ranges.
 const UNICODE_CLASS_UNITS: usize = 250;
 /// Compiling an object takes time in the square of its properties.
 const SQUARED_PROPERTIES_PER_UNIT: usize = 200;
 
 const MOST_PROPERTIES: usize = 5000;
-/// The parser follows every optional property at once.
+/// The limit on optional properties, all of which the parser follows at once.
 const MOST_OPTIONAL_PROPERTIES: usize = 1000;
 const DEEPEST: usize = 500;
 const APPLICATORS: [&str; 4] = ["$ref", "allOf", "anyOf", "oneOf"];
@@ -73,18 +73,18 @@ impl Budget {
 struct Walk<'a> {
     schema: &'a Schema<'a>,
     left: &'a mut usize,
-    /// The target of a reference that is merged with nothing is compiled only once.
+    /// Targets of plain references that have been paid for. Each is compiled only once.
     compiled: HashSet<Id>,
-    /// The values that the walk is inside, where a recursion ends.
+    /// The values that the walk is now inside. Meeting one again ends a recursion.
     open: HashSet<Vec<Id>>,
     depth: usize,
 }
 
-/// What is known so far to apply to a value.
+/// The subschemas that are known so far to apply to one value.
 #[derive(Clone, Default)]
 struct Merger<'a> {
     parts: BTreeSet<Id>,
-    /// Lists of which one branch is yet to be chosen.
+    /// The `anyOf` and `oneOf` lists from which a branch is yet to be chosen.
     choices: Vec<&'a [Id]>,
 }
 
@@ -221,7 +221,8 @@ impl<'a> Walk<'a> {
         let is_counted = |part: &&Subschema| {
             part.get("minProperties").is_some() || part.get("maxProperties").is_some()
         };
-        // A count is kept by listing the properties again for each optional one.
+        // To enforce a property count, the grammar lists the properties again for each optional
+        // one.
         let listings = if parts.iter().any(is_counted) {
             1 + optional
         } else {

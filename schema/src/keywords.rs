@@ -46,7 +46,7 @@ pub(crate) fn effective(given: &Map<String, Value>, draft: Draft) -> Vec<Written
         let is_idle = match (name, value) {
             _ if hides_siblings => name != "$ref",
             ("const", _) => false,
-            // zod has written these beside the pattern that says what it means by them.
+            // zod writes these formats together with a pattern that says what it really means.
             ("format", _) if value == "time" || value == "regex" => given.contains_key("pattern"),
             // Draft 3 marked a property itself as required.
             ("required", Value::Bool(_)) | ("uniqueItems", Value::Bool(false)) => true,

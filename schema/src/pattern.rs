@@ -9,11 +9,11 @@ use regex_syntax::{
     hir::{Class, HirKind},
 };
 
-/// How far the end of a class is searched for, which keeps the time linear.
+/// How far ahead the end of a class is searched for. The limit keeps the time linear.
 const LOOKAHEAD_BYTES: usize = 256;
 const SET_OPERATIONS: [&str; 7] = ["&&[", "--[", "~~[", r"&&\p", r"--\p", r"&&\P", r"--\P"];
 
-/// The pattern, with what those dialects read differently spelled so that they agree.
+/// Rewrites a pattern so that JavaScript's, Python's and Rust's syntaxes all read it alike.
 pub fn portable_pattern(pattern: &str) -> String {
     let (mut written, mut rest) = (String::new(), pattern);
     while let Some(token) = take_token(&mut rest) {
@@ -43,7 +43,7 @@ pub fn pattern_fault(pattern: &str) -> Option<String> {
     }
 }
 
-/// A character, or an escape with its argument, such as `\p{L}`.
+/// Takes the next character, or an escape with its argument, such as `\p{L}`.
 fn take_token<'a>(rest: &mut &'a str) -> Option<&'a str> {
     let mut characters = rest.chars();
     if characters.next()? == '\\'
@@ -60,7 +60,8 @@ fn take_token<'a>(rest: &mut &'a str) -> Option<&'a str> {
     Some(token)
 }
 
-/// Rust takes `\<` and `\>` for the ends of a word, and refuses an escape of any but ASCII.
+/// Drops a needless backslash. Rust would read `\<` and `\>` as word boundaries, and refuses an
+/// escaped character that is not ASCII.
 fn without_idle_escape(token: &str) -> &str {
     match token.strip_prefix('\\') {
         Some(plain) if plain.starts_with(|it: char| it == '<' || it == '>' || !it.is_ascii()) => {
@@ -70,7 +71,7 @@ fn without_idle_escape(token: &str) -> &str {
     }
 }
 
-/// The repetition that a `{` began, if it began one. Python's `{,2}` has no lower count.
+/// Takes the rest of a repetition after its `{`, if it is one. Python's `{,2}` becomes `{0,2}`.
 fn take_counts(rest: &mut &str) -> Option<String> {
     let after = rest.trim_start_matches(|it: char| it.is_ascii_digit() || it == ',' || it == ' ');
     let counts = rest[..rest.len() - after.len()].replace(' ', "");
@@ -126,8 +127,8 @@ fn closes_class(text: &str) -> bool {
     false
 }
 
-/// The ranges of the class that a `[` began, if it is built of others, as `[[:alpha:]_]` and
-/// `[a-z&&[^aeiou]]` are. JavaScript would end those at their first `]`.
+/// Takes the rest of a class that is built of others, such as `[[:alpha:]_]` or `[a-z&&[^aeiou]]`,
+/// and returns it as plain ranges. JavaScript would end such a class at its first `]`.
 fn take_nested_class(rest: &mut &str) -> Option<String> {
     let ahead = lookahead(rest);
     let (mut unread, mut class) = (ahead, String::from("["));

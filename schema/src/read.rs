@@ -5,14 +5,13 @@ use std::{collections::HashMap, error::Error, fmt::Display, ptr};
 use referencing::{Draft, Registry, Resolver, Retrieve, Uri, uri};
 use serde_json::Value;
 
-use crate::{
-    Id, Keyword, Schema, Subschema, brief, fault,
-    keywords::{self, Holds, Written},
-};
+use crate::keywords::{Holds, Written};
+use crate::schema::fault;
+use crate::{Id, Keyword, Schema, Subschema, brief, keywords};
 
 const BASE_URI: &str = "json-schema:///";
 const MOST_SUBSCHEMAS: usize = 20_000;
-/// Every subschema's address repeats the `$id`s above it.
+/// The limit on the `$id`s along one path, since every subschema's address repeats those above it.
 const LONGEST_ADDRESS: usize = 2048;
 const TYPES: [&str; 7] = [
     "array", "boolean", "integer", "null", "number", "object", "string",
@@ -27,7 +26,18 @@ impl Retrieve for NoDocuments {
     }
 }
 
-pub(crate) fn subschemas(document: &Value) -> Result<Vec<Subschema<'_>>, String> {
+impl<'a> Schema<'a> {
+    /// Resolves the document's references. The error says where it is at fault, and how.
+    pub fn read(document: &'a Value) -> Result<Self, String> {
+        let subschemas = subschemas(document)?;
+        Ok(Self {
+            document,
+            subschemas,
+        })
+    }
+}
+
+fn subschemas(document: &Value) -> Result<Vec<Subschema<'_>>, String> {
     if !document.is_object() && !document.is_boolean() {
         return Err("it must be a JSON object".into());
     }
@@ -73,7 +83,8 @@ pub(crate) fn subschemas(document: &Value) -> Result<Vec<Subschema<'_>>, String>
     Ok(reader.found)
 }
 
-/// pydantic lists the keys of a `dict[IntEnum, …]` as numbers, which no key is. It reads their spellings.
+/// Turns a numeric enum of keys into strings. pydantic lists the keys of a `dict[IntEnum, …]` as
+/// numbers, which no JSON key can be, and parses them from strings.
 fn spell_numeric_keys(found: &mut Vec<Subschema>) {
     let mut spelled: HashMap<Id, Option<Id>> = HashMap::new();
     for map in 0..found.len() {
@@ -84,7 +95,7 @@ fn spell_numeric_keys(found: &mut Vec<Subschema>) {
             [("$ref", Keyword::One(target))] => target,
             _ => names,
         };
-        // It is copied, since values may refer to the same enum.
+        // The enum is copied, since values may refer to it too.
         let copy = spelled.entry(names).or_insert_with(|| {
             let numbers = found[names].data("enum").as_array()?.iter();
             let keys = numbers.map(|key| key.as_number().map(ToString::to_string));
@@ -125,7 +136,7 @@ impl<'a, 'r> Reader<'a, 'r> {
         children(value).for_each(|child| self.index(child));
     }
 
-    /// Queues a subschema, unless it is known.
+    /// The id of a subschema. A new one is queued to be read.
     fn id(&mut self, written: &'a Value, scope: Resolver<'r>) -> Id {
         *self.ids.entry(ptr::from_ref(written)).or_insert_with(|| {
             self.scopes.push(scope);

@@ -18,7 +18,8 @@ struct Flags {
     stopping: AtomicBool,
 }
 
-pub struct Engine {
+/// A handle on the engine's thread, and on the models that it runs. Dropping it stops the thread.
+pub(crate) struct Engine {
     pub models: Vec<Arc<Served>>,
     thread: Thread,
     heartbeat: Heartbeat,
@@ -26,11 +27,12 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// `on_turn` hears which of the models is about to compute, or that none is.
-    pub async fn start(
+    /// Starts the thread and loads the models. `on_step` is called with the index of the model that
+    /// is about to compute, or with `None` when the engine goes idle.
+    pub(crate) async fn start(
         cpu: Cpu,
         files: Vec<ModelFile>,
-        on_turn: impl Fn(Option<usize>) + Send + 'static,
+        on_step: impl Fn(Option<usize>) + Send + 'static,
     ) -> Result<Self, Error> {
         let (ready, started) = oneshot::channel();
         let body = move || match loading::load_all(files, &cpu) {
@@ -48,7 +50,7 @@ impl Engine {
                     heartbeat,
                     flags: Arc::clone(&flags),
                 })));
-                run(schedulers, &cpu, &flags, on_turn);
+                run(schedulers, &cpu, &flags, on_step);
             }
         };
         thread::Builder::new()
@@ -58,13 +60,14 @@ impl Engine {
         started.await.map_err(|_| Error::EngineGone)?
     }
 
-    /// To be called after a request is admitted.
-    pub fn wake(&self) {
+    /// Wakes an idle engine. It must be called after a request is admitted.
+    pub(crate) fn wake(&self) {
         self.thread.unpark();
     }
 
-    /// A count that must keep rising, or `None` while there is nothing to compute.
-    pub fn pulse(&self) -> Option<u64> {
+    /// A count that rises while the engine makes progress, or `None` while it has nothing to
+    /// compute.
+    pub(crate) fn progress(&self) -> Option<u64> {
         self.flags
             .stepping
             .load(Relaxed)
@@ -79,30 +82,31 @@ impl Drop for Engine {
     }
 }
 
-/// The model with work that has had the least compute time goes next.
-fn run(schedulers: Vec<Scheduler>, cpu: &Cpu, flags: &Flags, on_turn: impl Fn(Option<usize>)) {
-    let mut turns: Vec<_> = schedulers
+/// Steps the schedulers until told to stop. Of the models with work, the one that has had the least
+/// compute time goes next.
+fn run(schedulers: Vec<Scheduler>, cpu: &Cpu, flags: &Flags, on_step: impl Fn(Option<usize>)) {
+    let mut queue: Vec<_> = schedulers
         .into_iter()
         .enumerate()
         .map(|(model, scheduler)| (Duration::ZERO, model, scheduler))
         .collect();
     while !flags.stopping.load(Relaxed) {
         flags.stepping.store(true, Relaxed);
-        turns.sort_by_key(|&(used, ..)| used);
+        queue.sort_by_key(|&(used, ..)| used);
         let began = Instant::now();
-        match turns.iter_mut().position(|(_, model, scheduler)| {
-            on_turn(Some(*model));
+        match queue.iter_mut().position(|(_, model, scheduler)| {
+            on_step(Some(*model));
             scheduler.step(cpu)
         }) {
             Some(index) => {
-                // Those that were idle save up no credit.
-                let used = turns[index].0;
-                turns[..index].iter_mut().for_each(|turn| turn.0 = used);
-                turns[index].0 += began.elapsed();
+                // Idle models are brought level with this one, so they cannot save up time.
+                let used = queue[index].0;
+                queue[..index].iter_mut().for_each(|entry| entry.0 = used);
+                queue[index].0 += began.elapsed();
             }
             None => {
                 flags.stepping.store(false, Relaxed);
-                on_turn(None);
+                on_step(None);
                 thread::park();
             }
         }

@@ -1,17 +1,20 @@
 //! The engine behind gRPC: loading, load reports, registration in etcd, and draining.
 
+#![warn(missing_docs, unreachable_pub)]
+
+mod counters;
 mod engine;
 mod error;
 pub mod host;
 mod loading;
 mod meter;
 mod options;
+mod prepare_limiter;
 mod registration;
 mod sampling;
 mod server;
 mod service;
 mod telemetry;
-mod turns;
 mod watchdog;
 mod worker;
 

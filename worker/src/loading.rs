@@ -17,23 +17,24 @@ use crate::{Error, ModelOptions, sampling};
 
 /// The KV pools' default where the system does not say how much memory there is.
 const FALLBACK_KV_BYTES: u64 = 4 << 30;
-/// Unless the pool's size was chosen, old prefixes are not worth more memory than this.
+/// The prefix cache's default limit, unless the KV pool's size was chosen.
 const DEFAULT_CACHE_BYTES: u64 = 2 << 30;
 /// A model is refused unless there is room for this many tokens, or for the context asked for.
 const LEAST_CONTEXT: usize = 256;
 
-/// Many times any real chat template, and small beside what a load report may hold.
+/// The longest template or token text that a load report carries. Real ones are far shorter.
 const LONGEST_REPORTED_TEXT: usize = 256 << 10;
 
 type Reason = Box<dyn std::error::Error + Send + Sync>;
 
-pub struct ModelFile {
+/// An opened model file that has not been loaded yet.
+pub(crate) struct ModelFile {
     pub options: ModelOptions,
     pub file: Gguf,
 }
 
-/// All that a request needs of a model, on any thread.
-pub struct Served {
+/// A loaded model, as requests see it from any thread.
+pub(crate) struct Served {
     pub info: ModelInfo,
     pub intake: Intake,
     pub language: Language,
@@ -54,7 +55,10 @@ struct Loaded {
     chat_template: String,
 }
 
-pub fn load_all(files: Vec<ModelFile>, cpu: &Cpu) -> Result<Vec<(Served, Scheduler)>, Error> {
+pub(crate) fn load_all(
+    files: Vec<ModelFile>,
+    cpu: &Cpu,
+) -> Result<Vec<(Served, Scheduler)>, Error> {
     let blame = |options: &ModelOptions| {
         let path = options.path.clone();
         move |reason: Reason| Error::Model {
@@ -62,7 +66,7 @@ pub fn load_all(files: Vec<ModelFile>, cpu: &Cpu) -> Result<Vec<(Served, Schedul
             reason: reason.to_string(),
         }
     };
-    // Before any is read, so that a model too many costs no time.
+    // Memory is checked before any weights are read, so that too many models fail at once.
     let mut needs = Vec::new();
     for ModelFile { options, file } in &files {
         let footprint = Footprint::of(file, options.kv_type).map_err(Reason::from);
@@ -81,7 +85,7 @@ pub fn load_all(files: Vec<ModelFile>, cpu: &Cpu) -> Result<Vec<(Served, Schedul
     let chosen: Vec<_> = loaded.iter().map(|model| model.options.kv_bytes).collect();
     let asked = (loaded.iter().zip(&needs))
         .map(|(model, (footprint, _))| footprint.kv(model.options.context.unwrap_or(0)));
-    // Measured once all the weights are in.
+    // The available memory is measured again, now that all the weights are loaded.
     let pools = kv_pools(&chosen, &Vec::from_iter(asked), available_memory(), room);
     let start = |((loaded, pool), (footprint, tokens)): ((Loaded, u64), (Footprint, usize))| {
         let blame = blame(&loaded.options);
@@ -98,9 +102,9 @@ pub fn load_all(files: Vec<ModelFile>, cpu: &Cpu) -> Result<Vec<(Served, Schedul
         .collect()
 }
 
-/// Each model's KV pool: as `chosen`, or a share of 2/3 of the memory, or more if the context
-/// `asked` for takes more. Together they stay within `room`, since the kernel would kill a process
-/// that filled them otherwise.
+/// The size of each model's KV pool. It is the `chosen` size if there is one. Otherwise it is an
+/// equal share of 2/3 of the available memory, or what the `asked` context needs if that is more.
+/// The pools are scaled down to fit `room`, or filling them would get the process killed.
 fn kv_pools(chosen: &[Option<u64>], asked: &[u64], available: Option<u64>, room: u64) -> Vec<u64> {
     let shared = available.map_or(FALLBACK_KV_BYTES, |bytes| bytes / 3 * 2);
     let share = shared / chosen.len().max(1) as u64;
@@ -146,7 +150,8 @@ fn load(ModelFile { options, file }: ModelFile, cpu: &Cpu) -> Result<Loaded, Rea
         let model = Model::load(&file, cpu).map(|model| model.with_kv_type(options.kv_type));
         (model, beside.join())
     });
-    // Otherwise the digest might not be that of the weights. Renaming over the file does no harm.
+    // If the file changed in place, the digest may not be that of the loaded weights. Renaming
+    // another file over it does no harm.
     if let (Some(before), Some(after)) = (before, stamp())
         && before.0 == after.0
         && before != after
@@ -188,7 +193,8 @@ fn load(ModelFile { options, file }: ModelFile, cpu: &Cpu) -> Result<Loaded, Rea
 }
 
 impl Loaded {
-    /// An encoder's context only limits its inputs. A decoder's may also choose its RoPE factors.
+    /// A digest of all that decides the model's embeddings. A decoder's context is part of it,
+    /// because it may choose the RoPE factors. An encoder's only limits its inputs.
     fn embedding_fingerprint(&self, context: usize, pooling: Pooling) -> String {
         let (digest, kv_type) = (&self.digest, self.model.kv_type());
         let context = self.model.generates().then_some(context);
@@ -229,7 +235,8 @@ impl Loaded {
         Ok(limits)
     }
 
-    /// Covers all that a worker brings to an answer, so that equal ones can continue each other's.
+    /// A digest of all that decides the model's answers. Workers with the same fingerprint can
+    /// continue each other's answers.
     fn fingerprint(&self, context: usize, pooling: Pooling) -> String {
         let Sampling {
             temperature,
@@ -245,7 +252,8 @@ impl Loaded {
             "{digest} {ARITHMETIC_VERSION} {kv_type:?} {context} {pooling:?} \
              {temperature} {top_k} {top_p} {min_p} {repeat_penalty} {max_tokens:?}"
         );
-        // These count only where they are set, so that a worker without them matches older ones.
+        // The newer settings are included only if set, so that a worker without them has the same
+        // fingerprint as an older release.
         let further = v1::Sampling {
             temperature: None,
             top_k: None,

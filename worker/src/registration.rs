@@ -79,8 +79,8 @@ impl Registrar {
         }
     }
 
-    /// Returns when etcd no longer knows the lease. An earlier lease is left to expire: the key
-    /// has moved to the new one.
+    /// Takes a lease, writes the record and renews the lease, until etcd no longer knows it. An
+    /// earlier lease is left to expire, since the key has moved to the new one.
     async fn hold_a_lease(&mut self) -> Result<(), etcd::Error> {
         let mut client = self.connector.connect().await?;
         let lease = within_limit(client.lease_grant(LEASE_SECONDS, None))
@@ -112,8 +112,9 @@ impl Registrar {
         }
     }
 
-    /// The key can go while the lease lives, if it is deleted or a namesake took it and left. A
-    /// namesake's record is left alone: it may be this worker's successor.
+    /// Whether the worker's key is still there. It can vanish while the lease lives, if it is
+    /// deleted or another worker with this id took it and left. Such a worker's record is not
+    /// overwritten, because that worker may be this one's successor.
     async fn key_exists(
         &mut self,
         client: &mut Client,
@@ -123,14 +124,14 @@ impl Registrar {
         let Some(stored) = found.kvs().first() else {
             return Ok(false);
         };
-        let namesake = Registration::from_json(stored.value())
+        let other = Registration::from_json(stored.value())
             .ok()
             .filter(|record| record.incarnation != info.incarnation);
-        let was_displaced = mem::replace(&mut self.displaced, namesake.is_some());
-        if let Some(namesake) = namesake.filter(|_| !was_displaced) {
+        let was_displaced = mem::replace(&mut self.displaced, other.is_some());
+        if let Some(other) = other.filter(|_| !was_displaced) {
             tracing::warn!(
                 id = info.id,
-                address = namesake.address,
+                address = other.address,
                 "another worker has this id, so new routers will not find this one: give each its own --id"
             );
         }

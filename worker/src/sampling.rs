@@ -6,7 +6,7 @@ use drover_proto::v1;
 use crate::SamplingDefaults;
 
 impl SamplingDefaults {
-    /// As a request would ask for them.
+    /// The defaults as a request's sampling message.
     pub(crate) fn as_request(&self) -> v1::Sampling {
         let breakers = self.dry_sequence_breakers.clone();
         v1::Sampling {
@@ -33,13 +33,14 @@ impl SamplingDefaults {
 
 #[derive(Debug, thiserror::Error)]
 #[error("{param} must be a finite number")]
-pub struct NotFinite {
+pub(crate) struct NotFinite {
     pub param: &'static str,
 }
 
-/// `base` with the settings that are present in `asked`, but for its biases, which need a tokenizer.
-pub fn overlay(mut base: Sampling, asked: &v1::Sampling) -> Result<Sampling, NotFinite> {
-    // As in llama-server, a base that would reward long repetitions stands for the default.
+/// Overrides `base` with the settings that `asked` has. Logit biases are left out, since they need
+/// a tokenizer.
+pub(crate) fn overlay(mut base: Sampling, asked: &v1::Sampling) -> Result<Sampling, NotFinite> {
+    // As in llama-server, a DRY base below 1 means the default.
     let dry_base = asked.dry_base.filter(|&base| base >= 1.0);
     for (param, setting, asked) in [
         ("temperature", &mut base.temperature, asked.temperature),

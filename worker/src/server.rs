@@ -25,7 +25,7 @@ use crate::service::Service;
 use crate::{Error, Security, Worker};
 
 const PIPE_BYTES: usize = 256 << 10;
-/// After the drain, for the last bytes to leave. A peer that keeps a stream open gets no longer.
+/// How long connections get after the drain to send their last bytes.
 const LINGER: Duration = Duration::from_secs(1);
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
 

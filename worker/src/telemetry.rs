@@ -11,8 +11,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Response, StatusCode};
 use hyper_util::rt::TokioIo;
-use metrics::{Counter, counter, describe_counter, describe_gauge, gauge, with_local_recorder};
-use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
+use metrics::{describe_gauge, gauge};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
@@ -21,47 +20,6 @@ use crate::Worker;
 const MOST_CONNECTIONS: usize = 64;
 const CONNECTION_LIMIT: Duration = Duration::from_secs(10);
 
-const REQUESTS: &str = "drover_worker_requests_total";
-const CACHED_TOKENS: &str = "drover_worker_cached_prompt_tokens_total";
-const COMPLETION_TOKENS: &str = "drover_worker_completion_tokens_total";
-
-pub struct Counters {
-    recorder: PrometheusRecorder,
-    /// For each model.
-    pub cached_tokens: Vec<Counter>,
-    pub completion_tokens: Vec<Counter>,
-}
-
-impl Counters {
-    pub fn new(models: &[String]) -> Self {
-        let recorder = PrometheusBuilder::new().build_recorder();
-        let for_each_model = |name: &'static str| {
-            let counter = |model: &String| counter!(name, "model" => model.clone());
-            models.iter().map(counter).collect()
-        };
-        let (cached_tokens, completion_tokens) = with_local_recorder(&recorder, || {
-            describe_counter!(REQUESTS, "Calls from routers, by how they ended.");
-            describe_counter!(CACHED_TOKENS, "Prompt tokens found in the prefix cache.");
-            describe_counter!(COMPLETION_TOKENS, "Tokens generated.");
-            (
-                for_each_model(CACHED_TOKENS),
-                for_each_model(COMPLETION_TOKENS),
-            )
-        });
-        Self {
-            recorder,
-            cached_tokens,
-            completion_tokens,
-        }
-    }
-
-    pub fn count_request(&self, model: &str, outcome: String) {
-        with_local_recorder(&self.recorder, || {
-            counter!(REQUESTS, "model" => model.to_owned(), "outcome" => outcome).increment(1);
-        });
-    }
-}
-
 impl Worker {
     /// Answers `GET /metrics` and `GET /health` until the worker has drained.
     pub async fn serve_metrics(&self, listener: TcpListener) {
@@ -69,7 +27,7 @@ impl Worker {
         let accept = async {
             while let Ok(place) = Arc::clone(&room).acquire_owned().await {
                 let Ok((socket, _)) = listener.accept().await else {
-                    // Most likely out of files, which takes a while to pass.
+                    // The process is probably out of file descriptors, so wait before trying again.
                     tokio::time::sleep(Duration::from_millis(100)).await;
                     continue;
                 };

@@ -7,20 +7,22 @@ use tokio::time::{self, MissedTickBehavior};
 use crate::Error;
 
 const TICK: Duration = Duration::from_millis(250);
-/// The pulse rises with every task of every layer, so no step is this silent, however long.
+/// After this many ticks without progress the engine is stalled. The heartbeat rises with every
+/// task of every layer, so even a very long step is never silent for this long.
 const STALLED_TICKS: u32 = 12;
-const HOPELESS_TICKS: u32 = 240;
+const FATAL_TICKS: u32 = 240;
 
-/// Calls `report` with whether the engine is stalled. Returns once it is time to restart the process.
+/// Calls `report` with whether the engine is stalled. Returns once it is time to restart the
+/// process.
 ///
-/// It counts its own ticks rather than time, so a pause of the whole process is no stall.
-pub async fn watch(pulse: impl Fn() -> Option<u64>, report: impl Fn(bool)) -> Error {
+/// It counts its own ticks rather than time, so that a pause of the whole process is not a stall.
+pub(crate) async fn watch(progress: impl Fn() -> Option<u64>, report: impl Fn(bool)) -> Error {
     let mut ticks = time::interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (mut last, mut silent) = (None, 0);
-    while silent < HOPELESS_TICKS {
+    while silent < FATAL_TICKS {
         ticks.tick().await;
-        let now = pulse();
+        let now = progress();
         silent = if now.is_some() && now == last {
             silent + 1
         } else {
@@ -29,7 +31,7 @@ pub async fn watch(pulse: impl Fn() -> Option<u64>, report: impl Fn(bool)) -> Er
         last = now;
         report(silent >= STALLED_TICKS);
     }
-    Error::Stalled(TICK * HOPELESS_TICKS)
+    Error::Stalled(TICK * FATAL_TICKS)
 }
 
 #[cfg(test)]
@@ -44,10 +46,10 @@ mod tests {
     async fn only_a_silent_step_is_a_stall() {
         let (start, first_stall) = (Instant::now(), Cell::new(None));
         // Idle for 100 seconds, then a step that shows life each second for 100 more, then silence.
-        let pulse = || Some(start.elapsed().as_secs().min(200)).filter(|&second| second >= 100);
+        let progress = || Some(start.elapsed().as_secs().min(200)).filter(|&second| second >= 100);
         let report =
             |stalled: bool| first_stall.set(first_stall.get().or(stalled.then(|| start.elapsed())));
-        assert!(matches!(watch(pulse, report).await, Error::Stalled(_)));
+        assert!(matches!(watch(progress, report).await, Error::Stalled(_)));
         assert_eq!(
             (
                 first_stall.get().unwrap().as_secs(),

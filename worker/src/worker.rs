@@ -14,14 +14,14 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::counters::Counters;
 use crate::engine::Engine;
 use crate::loading::ModelFile;
 use crate::meter::Meter;
-use crate::telemetry::Counters;
-use crate::turns::Turns;
+use crate::prepare_limiter::PrepareLimiter;
 use crate::{Error, WorkerOptions, host, watchdog};
 
-/// The fields, of those that older workers drop, that this one honours.
+/// The features that this worker honours. Older workers would ignore their fields.
 const FEATURES: [Feature; 11] = [
     Feature::CacheSalt,
     Feature::Truncation,
@@ -45,8 +45,9 @@ pub(crate) struct Inner {
     pub status: watch::Sender<Status>,
     pub engine: OnceLock<Engine>,
     pub requests: TaskTracker,
-    pub turns: Turns,
+    pub prepare_limiter: PrepareLimiter,
     pub counters: Counters,
+    /// How many load reports have been numbered.
     pub reports: AtomicU64,
     pub stopped: CancellationToken,
     meter: Arc<Mutex<Meter>>,
@@ -54,7 +55,7 @@ pub(crate) struct Inner {
 }
 
 impl Inner {
-    pub fn meter(&self) -> MutexGuard<'_, Meter> {
+    pub(crate) fn meter(&self) -> MutexGuard<'_, Meter> {
         lock(&self.meter)
     }
 }
@@ -72,7 +73,7 @@ pub(crate) struct Status {
 }
 
 impl Status {
-    pub fn state(&self) -> State {
+    pub(crate) fn state(&self) -> State {
         match self {
             Self { stalled: true, .. } => State::Stalled,
             Self { draining: true, .. } => State::Draining,
@@ -133,7 +134,7 @@ impl Worker {
             }),
             engine: OnceLock::new(),
             requests: TaskTracker::new(),
-            turns: Turns::default(),
+            prepare_limiter: PrepareLimiter::default(),
             counters: Counters::new(&names),
             meter: Arc::new(Mutex::new(Meter::new(names, options.started))),
             reports: AtomicU64::new(0),
@@ -150,8 +151,8 @@ impl Worker {
             let unloaded = lock(&inner.unloaded).take();
             let (cpu, files) = unloaded.ok_or(Error::EngineGone)?;
             let meter = Arc::clone(&inner.meter);
-            let on_turn = move |model| lock(&meter).compute(model, Instant::now());
-            let engine = Engine::start(cpu, files, on_turn).await?;
+            let on_step = move |model| lock(&meter).compute(model, Instant::now());
+            let engine = Engine::start(cpu, files, on_step).await?;
             let engine = inner.engine.get_or_init(|| engine);
             inner.status.send_modify(|status| {
                 Arc::make_mut(&mut status.info).models = engine
@@ -161,7 +162,7 @@ impl Worker {
                     .collect();
                 status.loaded = true;
             });
-            Err(watchdog::watch(|| engine.pulse(), |stalled| self.set_stalled(stalled)).await)
+            Err(watchdog::watch(|| engine.progress(), |stalled| self.set_stalled(stalled)).await)
         };
         inner
             .stopped
@@ -170,8 +171,8 @@ impl Worker {
             .unwrap_or(Ok(()))
     }
 
-    /// Takes no new requests, finishes those that it has, and stops. Routers continue elsewhere
-    /// whatever is still running after `limit`.
+    /// Takes no new requests, finishes those that it has, and stops. Routers resume on other
+    /// workers whatever is still running after `limit`.
     pub async fn drain(&self, limit: Duration) {
         let Inner {
             status,

@@ -9,25 +9,29 @@ use std::ops::Range;
 use crate::kv_store::{HeadPages, PAGE_TOKENS, Scale};
 use crate::memory::Line;
 use crate::simd::Floats;
-use crate::vector::{self, ExpBelow, Same, SoftCap};
+use crate::vector::{self, ExpBelow, Same, Softcap};
 
-/// For `Q` queries. Their visible ranges are not empty, and lie within their caches.
+/// One call of the attention kernel, for `Q` queries. Each query's visible range must be non-empty,
+/// and lie within its cache.
 pub(crate) struct Attention<'a> {
-    /// One for each query.
+    /// Each query's keys and values.
     pub caches: &'a [HeadPages<'a>],
     /// Positions below this are in the same pages for every query, and are read once for all.
     /// It is a whole number of pages, or past every visible range.
     pub shared: usize,
-    /// `Q` rows of `key_len`, already scaled.
+    /// `Q` rows of `head_dim` values, already scaled.
     pub queries: &'a [f32],
+    /// The positions that each query attends to.
     pub visible: &'a [Range<usize>],
+    /// The softcap on scores, if any.
     pub cap: Option<f32>,
+    /// Scratch space.
     pub scores: &'a mut Vec<f32>,
-    /// `Q` rows of `value_len`.
+    /// Receives `Q` rows of `value_len` values.
     pub outputs: &'a mut [f32],
 }
 
-/// A number in the cache.
+/// The type of a number in the KV cache: the bits of an F16, or a scaled byte.
 pub(crate) trait Element: Copy {
     const SCALED: bool;
     unsafe fn load<S: Floats>(from: *const Self) -> S::F;
@@ -56,10 +60,11 @@ impl Element for i8 {
 /// `N` vectors, each repeated every `stride` elements.
 struct Columns<E, const N: usize> {
     first: [*const E; N],
-    /// What will be read next, for prefetching: pages lie too far apart for the hardware to guess.
+    /// What will be read next, for prefetching. Pages lie too far apart for the hardware
+    /// prefetcher.
     next: [*const E; N],
     stride: usize,
-    /// So many neighbouring vectors lie in one line, and need one prefetch.
+    /// How many neighbouring vectors lie in one cache line, and so share one prefetch.
     together: usize,
 }
 
@@ -103,7 +108,8 @@ impl<E: Element, const N: usize> Columns<E, N> {
     }
 }
 
-/// Tiles are `Q` queries by `N` vectors where pages are shared, and one by `ALONE` after that.
+/// Computes attention for `Q` queries. Over shared pages a tile is `Q` queries by `N` vectors, and
+/// over a query's own pages it is one query by `ALONE` vectors.
 #[inline(always)]
 pub(crate) unsafe fn attend<
     S: Floats,
@@ -123,7 +129,7 @@ pub(crate) unsafe fn attend<
         scores,
         outputs,
     } = task;
-    let (key_len, value_len) = (caches[0].key_len, caches[0].value_len);
+    let (head_dim, value_len) = (caches[0].head_dim, caches[0].value_len);
     let start = visible
         .iter()
         .fold(usize::MAX, |start, seen| start.min(seen.start));
@@ -149,11 +155,11 @@ pub(crate) unsafe fn attend<
             let row = &mut scores[q * row_len..][..own.end.next_multiple_of(PAGE_TOKENS) - start];
             if Q > 1 && !own.is_empty() {
                 let scores = (&mut row[own.start - start..], 0);
-                score::<S, E, 1, ALONE>(caches[q], &queries[q * key_len..], own, scores);
+                score::<S, E, 1, ALONE>(caches[q], &queries[q * head_dim..], own, scores);
             }
             rescale::<E>(caches[q], Scale::Key, start, row);
             if let Some(cap) = cap {
-                vector::map::<S>(row, SoftCap(cap));
+                vector::map::<S>(row, Softcap(cap));
             }
             totals[q] = softmax::<S>(row, visible[q].start - start..visible[q].end - start);
             rescale::<E>(caches[q], Scale::Value, start, row);
@@ -190,7 +196,11 @@ unsafe fn score<S: Floats, E: Element, const Q: usize, const N: usize>(
         // SAFETY: the caller vouches for the instruction set, the pages and the rows.
         unsafe {
             let mut sums = [[S::splat(0.0); N]; Q];
-            keys.accumulate::<S, Q>(&mut sums, (queries.as_ptr(), cache.key_len), cache.key_len);
+            keys.accumulate::<S, Q>(
+                &mut sums,
+                (queries.as_ptr(), cache.head_dim),
+                cache.head_dim,
+            );
             for q in 0..Q {
                 for n in 0..N {
                     let at = q * row_len + position(n) - positions.start;

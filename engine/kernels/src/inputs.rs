@@ -17,31 +17,31 @@ pub(crate) trait InputBlock: Clone + Send {
     const ZERO: Self;
 }
 
-/// For float weights.
+/// Activations as floats, for F32, F16 and BF16 weights.
 #[derive(Clone)]
 #[repr(C, align(64))]
 pub(crate) struct FloatBlock(pub [f32; 16]);
 
-/// For weights with a scale for each 32 columns.
+/// Activations as bytes with a scale for each 32 columns, as in ggml's Q8_0.
 #[derive(Clone)]
 #[repr(C, align(16))]
 pub(crate) struct ShortBlock {
     pub values: [i8; 64],
     pub scales: [f32; 2],
-    /// For each 32 values: see [`negated_sum`].
+    /// The [`negated_sum`] of each 32 values.
     pub negated_sums: [u32; 2],
 }
 
-/// For K-quants.
+/// Activations as bytes with one scale for 256 columns, as in ggml's Q8_K. K-quants use these.
 #[derive(Clone)]
 #[repr(C, align(16))]
 pub(crate) struct LongBlock {
     pub values: [i8; 256],
-    /// For each 16 values: see [`negated_sum`].
+    /// The [`negated_sum`] of each 16 values.
     pub negated_sums: [u32; 16],
-    /// For each 32 values.
+    /// The sum of each 32 values.
     pub sums: [i16; 8],
-    /// Of all the values, negated.
+    /// The sum of all the values, negated.
     pub negated_total: i32,
     pub scale: f32,
 }
@@ -75,8 +75,8 @@ impl InputBlock for LongBlock {
 }
 
 impl FloatBlock {
-    /// A row's last block may be short; the rest is zero.
-    pub fn fill(&mut self, x: &[f32]) {
+    /// Copies up to 16 values, and pads a row's last block with zeros.
+    pub(crate) fn fill(&mut self, x: &[f32]) {
         *self = Self::ZERO;
         self.0[..x.len()].copy_from_slice(x);
     }
@@ -85,7 +85,7 @@ impl FloatBlock {
 impl ShortBlock {
     /// Takes 64 values, or 32 at the end of a row.
     #[inline(always)]
-    pub unsafe fn fill<S: Floats>(&mut self, x: &[f32], wide: bool) {
+    pub(crate) unsafe fn fill<S: Floats>(&mut self, x: &[f32], wide: bool) {
         let groups = x.as_chunks::<32>().0;
         for (half, values) in self.values.as_chunks_mut::<32>().0.iter_mut().enumerate() {
             let x = groups.get(half).unwrap_or(&[0.0; 32]);
@@ -99,14 +99,14 @@ impl ShortBlock {
 impl LongBlock {
     /// Two neighbouring `sums`, for `Ints::dot_halves`.
     #[inline(always)]
-    pub fn pair_of_sums(&self, pair: usize) -> u32 {
+    pub(crate) fn pair_of_sums(&self, pair: usize) -> u32 {
         let both: &[i16; 2] = &self.sums.as_chunks().0[pair];
         // SAFETY: any four bytes are a `u32`.
         unsafe { both.as_ptr().cast::<u32>().read_unaligned() }
     }
 
     #[inline(always)]
-    pub unsafe fn fill<S: Floats>(&mut self, x: &[f32], wide: bool) {
+    pub(crate) unsafe fn fill<S: Floats>(&mut self, x: &[f32], wide: bool) {
         let x = x.try_into().expect("K-quant rows are whole blocks");
         // SAFETY: the caller vouches for the instruction set.
         self.scale = unsafe { quantize::<S, 256>(x, &mut self.values) };
@@ -167,9 +167,11 @@ fn pair_sums<const N: usize>(values: &[i8; N]) -> [i32; 2] {
     [sums[0] + sums[1], sums[2] + sums[3]]
 }
 
-/// What `Ints::dot` would sum with weights of -1. Weights are stored with an offset that makes
-/// them unsigned; starting a run at this times the offset takes it away for free, and keeps the
-/// run centred, so that 16-bit sums go twice as far.
+/// The negated sum of some inputs, in the form of an `Ints::dot` result.
+///
+/// Weights are stored with an offset that makes them unsigned. Starting a run at this value times
+/// the offset cancels the offset at no cost. It also centres the run on zero, so that 16-bit sums
+/// can be twice as long.
 #[inline(always)]
 fn negated_sum([first, last]: [i32; 2], wide: bool) -> u32 {
     match wide {

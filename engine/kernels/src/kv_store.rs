@@ -10,38 +10,46 @@ use std::ops::Range;
 use crate::Error;
 use crate::memory::{Arena, Line, Lines};
 
+/// How many positions a page of the KV cache holds (vLLM's block size).
 pub const PAGE_TOKENS: usize = 16;
 /// Keeps one head's share of consecutive pages from landing in the same cache sets.
 const PAGE_SKEW_LINES: usize = 65;
 
+/// The index of a page in a [`KvStore`].
 pub type PageId = u32;
 
-/// How keys and values are kept.
+/// The type in which the KV cache stores keys and values.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum KvType {
+    /// Half-precision floats.
     #[default]
     F16,
     /// A byte for each number, and a scale for each head at each position.
     Q8,
 }
 
+/// The dimensions of a KV cache's page.
 #[derive(Clone, Copy, Debug)]
 pub struct KvShape {
+    /// The number of layers.
     pub layers: usize,
+    /// The number of KV heads in a layer.
     pub heads: usize,
-    pub head_len: usize,
+    /// The length of a head's key, and of its value.
+    pub head_dim: usize,
+    /// The type of the stored numbers.
     pub kv_type: KvType,
 }
 
 impl KvShape {
-    /// Values are padded with zeros to whole vectors.
+    /// The stored length of a value: the head dim, padded with zeros to whole vectors.
     pub(crate) fn value_len(self) -> usize {
-        self.head_len.next_multiple_of(16)
+        self.head_dim.next_multiple_of(16)
     }
 
     fn head_bytes(self) -> usize {
-        let numbers = self.head_len + self.value_len();
+        let numbers = self.head_dim + self.value_len();
         let position_bytes = match self.kv_type {
             KvType::F16 => 2 * numbers,
             KvType::Q8 => numbers + 2 * size_of::<f32>(),
@@ -53,6 +61,7 @@ impl KvShape {
         self.layers * self.heads * self.head_bytes() / size_of::<Line>() + PAGE_SKEW_LINES
     }
 
+    /// The memory that one page takes.
     pub fn page_bytes(self) -> usize {
         self.page_lines() * size_of::<Line>()
     }
@@ -64,6 +73,7 @@ impl KvShape {
     }
 }
 
+/// The memory of a paged KV cache.
 pub struct KvStore {
     shape: KvShape,
     pages: usize,
@@ -71,7 +81,7 @@ pub struct KvStore {
 }
 
 impl KvStore {
-    /// Reserves addresses only: a page takes memory once it is written.
+    /// Reserves address space for `pages` pages. A page takes memory only once it is written.
     pub fn new(shape: KvShape, pages: usize) -> Result<Self, Error> {
         let lines = shape.page_lines().saturating_mul(pages);
         Ok(Self {
@@ -81,6 +91,7 @@ impl KvStore {
         })
     }
 
+    /// Overwrites the page `to` with the contents of the page `from`.
     pub fn copy_page(&mut self, from: PageId, to: PageId) {
         let len = self.shape.page_lines();
         let from = from as usize * len;
@@ -103,23 +114,28 @@ impl KvStore {
     }
 }
 
-/// The store, lent to the tasks of a job.
+/// Access to the store that the tasks of one job can share.
 pub(crate) struct KvAccess<'a> {
     base: *mut u8,
     pub shape: KvShape,
     store: PhantomData<&'a mut KvStore>,
 }
 
-// SAFETY: it gives out only pointers, and whoever follows one answers for races.
+// SAFETY: it gives out only raw pointers, and the code that dereferences them prevents races.
 unsafe impl Sync for KvAccess<'_> {}
 
 impl KvAccess<'_> {
-    pub fn head<'a>(&'a self, layer: usize, head: usize, pages: &'a [PageId]) -> HeadPages<'a> {
+    pub(crate) fn head<'a>(
+        &'a self,
+        layer: usize,
+        head: usize,
+        pages: &'a [PageId],
+    ) -> HeadPages<'a> {
         HeadPages {
             base: self.base.wrapping_add(self.shape.head_offset(layer, head)),
             page_bytes: self.shape.page_bytes(),
             pages,
-            key_len: self.shape.head_len,
+            head_dim: self.shape.head_dim,
             value_len: self.shape.value_len(),
         }
     }
@@ -131,7 +147,7 @@ pub(crate) struct HeadPages<'a> {
     base: *mut u8,
     page_bytes: usize,
     pages: &'a [PageId],
-    pub key_len: usize,
+    pub head_dim: usize,
     pub value_len: usize,
 }
 
@@ -145,21 +161,21 @@ impl HeadPages<'_> {
 
     /// A key's first dimension; the others follow every `PAGE_TOKENS` elements.
     #[inline(always)]
-    pub fn key<E>(&self, position: usize) -> *mut E {
+    pub(crate) fn key<E>(&self, position: usize) -> *mut E {
         self.page::<E>(position)
             .wrapping_add(position % PAGE_TOKENS)
     }
 
     #[inline(always)]
-    pub fn value<E>(&self, position: usize) -> *mut E {
-        let offset = PAGE_TOKENS * self.key_len + position % PAGE_TOKENS * self.value_len;
+    pub(crate) fn value<E>(&self, position: usize) -> *mut E {
+        let offset = PAGE_TOKENS * self.head_dim + position % PAGE_TOKENS * self.value_len;
         self.page::<E>(position).wrapping_add(offset)
     }
 
-    /// In an 8-bit store only.
+    /// The scale of a position's key or value. Only an 8-bit store has scales.
     #[inline(always)]
-    pub fn scale(&self, of: Scale, position: usize) -> *mut f32 {
-        let numbers = PAGE_TOKENS * (self.key_len + self.value_len);
+    pub(crate) fn scale(&self, of: Scale, position: usize) -> *mut f32 {
+        let numbers = PAGE_TOKENS * (self.head_dim + self.value_len);
         let scales = self
             .page::<i8>(position)
             .wrapping_add(numbers)

@@ -1,11 +1,15 @@
 //! A weight matrix, repacked for the kernels.
 
-use crate::formats::{Format, Layout, with_layout};
+use crate::formats::Layout;
+use crate::formats::{Format, with_layout};
 use crate::inputs::{InputBlock, InputKind};
 use crate::memory::{Arena, Line, Lines};
+use crate::panel::PANEL_ROWS;
 use crate::pool::Pool;
-use crate::tile::{PANEL_ROWS, STRIP_PANELS, STRIP_ROWS};
+use crate::tile::{STRIP_PANELS, STRIP_ROWS};
 
+/// A packed weight matrix, with an optional bias.
+///
 /// Rows are padded with zeros to whole strips. Memory holds the first panel of every strip, then
 /// the second of every strip, so that walking the strips reads each half from end to end.
 pub struct Matrix {
@@ -21,11 +25,13 @@ fn panel_lines(format: Format, columns: usize) -> usize {
 }
 
 impl Matrix {
+    /// How many cache lines a matrix of this shape takes once it is packed.
     pub fn packed_lines(format: Format, rows: usize, columns: usize) -> usize {
         rows.div_ceil(STRIP_ROWS) * STRIP_PANELS * panel_lines(format, columns)
     }
 
-    /// `source` is whole rows as GGUF stores them. `done` is told of each part that has been read.
+    /// Packs `source`, which is whole rows as GGUF stores them. It calls `done` with each part that
+    /// it has finished reading, so that the caller can release it.
     pub fn pack(
         pool: &Pool,
         arena: &mut Arena,
@@ -66,15 +72,18 @@ impl Matrix {
         }
     }
 
+    /// Sets the bias, which has a value for each row.
     pub fn with_bias(self, bias: Option<Vec<f32>>) -> Self {
         assert!(bias.as_ref().is_none_or(|bias| bias.len() == self.rows));
         Self { bias, ..self }
     }
 
+    /// The number of rows, which is the length of an output.
     pub fn rows(&self) -> usize {
         self.rows
     }
 
+    /// The number of columns, which is the length of an input.
     pub fn columns(&self) -> usize {
         self.columns
     }

@@ -20,6 +20,7 @@ pub struct Arena {
 }
 
 impl Arena {
+    /// Reserves address space for this many cache lines.
     pub fn new(lines: usize) -> Result<Self, Error> {
         let bytes = lines.max(1).saturating_mul(size_of::<Line>());
         let map = MmapOptions::new()

@@ -6,14 +6,14 @@ use rand_chacha::rand_core::Rng;
 
 use crate::{Arena, Compute, Error, Format, Matrix};
 
-/// Between -1 and 1.
+/// Random values between -1 and 1.
 pub fn random_values(rng: &mut ChaCha8Rng, len: usize) -> Vec<f32> {
     (0..len)
         .map(|_| rng.next_u32() as i32 as f32 / i32::MAX as f32)
         .collect()
 }
 
-/// Tensor data with any quants and sub-scales, and modest float scales.
+/// Random tensor data in `format`. Its float scales are small enough that products stay finite.
 pub fn random_weights(rng: &mut ChaCha8Rng, format: Format, len: usize) -> Vec<u8> {
     let mut bytes = vec![0; format.bytes_for(len)];
     rng.fill_bytes(&mut bytes);
@@ -40,6 +40,7 @@ pub fn random_weights(rng: &mut ChaCha8Rng, format: Format, len: usize) -> Vec<u
     bytes
 }
 
+/// Packs `bytes` into a matrix that has memory of its own.
 pub fn pack(
     compute: &Compute,
     format: Format,

@@ -1,5 +1,5 @@
-//! At start-up, runs each kernel beside its scalar twin. A faulty processor or emulator would
-//! otherwise give wrong answers, and quietly break failover for the whole fleet.
+//! At start-up, checks each kernel against the scalar reference. A faulty processor or emulator
+//! would otherwise give wrong answers, and quietly break failover for the whole fleet.
 
 use std::num::NonZeroUsize;
 
@@ -12,8 +12,16 @@ use crate::{
     Activation, Compute, Format, Heads, KernelSet, KvShape, KvStore, KvType, Operand, Scoring, Span,
 };
 
-pub(crate) fn best_set() -> Result<KernelSet, Error> {
-    let results = |set| exercise(&Compute::new(1, Some(set))?);
+impl Compute {
+    /// Starts `threads` threads, the caller included. If `kernels` is `None`, it uses the fastest
+    /// set that this processor supports and that passes the self-check.
+    pub fn new(threads: usize, kernels: Option<KernelSet>) -> Result<Self, Error> {
+        Self::with_set(threads, kernels.map_or_else(best_set, Ok)?)
+    }
+}
+
+fn best_set() -> Result<KernelSet, Error> {
+    let results = |set| exercise(&Compute::with_set(1, set)?);
     let expected = results(KernelSet::Scalar)?;
     for set in KernelSet::available().into_iter().skip(1).rev() {
         if results(set)? == expected {
@@ -38,7 +46,7 @@ pub(crate) fn exercise(compute: &Compute) -> Result<Vec<u32>, Error> {
         random_values(rng, COLUMNS),
     );
     let mut results = weights.clone();
-    compute.functions().soft_cap(&mut results, 0.5);
+    compute.functions().softcap(&mut results, 0.5);
     results.push(compute.functions().log_sum_exp(&x));
 
     let mut operand = Operand::default();
@@ -81,7 +89,7 @@ pub(crate) fn exercise(compute: &Compute) -> Result<Vec<u32>, Error> {
         let shape = KvShape {
             layers: 1,
             heads: 1,
-            head_len: COLUMNS / 4,
+            head_dim: COLUMNS / 4,
             kv_type,
         };
         let (mut store, mut output) = (KvStore::new(shape, 3)?, [0.0; TOKENS * COLUMNS / 2]);

@@ -6,8 +6,10 @@
 
 use std::ops::Range;
 
+use half::{bf16, f16};
+
 pub(crate) trait Floats {
-    /// Divides 16.
+    /// The number of floats in a vector. It divides 16.
     const LANES: usize;
     type F: Copy;
 
@@ -37,11 +39,11 @@ pub(crate) trait Floats {
     unsafe fn low_bits_to_exponent(a: Self::F) -> Self::F;
     unsafe fn largest(a: Self::F) -> f32;
 
-    /// A hint, harmless at any address.
+    /// Prefetches into the L1 cache. It is harmless at any address.
     #[inline(always)]
     unsafe fn prefetch<T>(_address: *const T) {}
 
-    /// The same, into the second cache. The first waits for too few lines at once to keep memory busy.
+    /// Prefetches into the L2 cache. L1 can wait for too few lines at once to keep memory busy.
     #[inline(always)]
     unsafe fn prefetch_stream<T>(_address: *const T) {}
 }
@@ -89,7 +91,7 @@ pub(crate) trait Ints: Floats + Sized {
         a
     }
 
-    /// Two neighbouring quads, in the form that `dot_group` likes best.
+    /// Rearranges two neighbouring quads into the form that this set's `dot_group` reads fastest.
     #[inline(always)]
     unsafe fn arrange(quads: [Self::I; 2]) -> [Self::I; 2] {
         quads
@@ -175,3 +177,33 @@ macro_rules! instructions {
     )*};
 }
 pub(crate) use instructions;
+
+/// Vectors of one lane: the reference arithmetic, and what is left over after whole vectors.
+pub(crate) struct Scalar;
+
+impl Floats for Scalar {
+    const LANES: usize = 1;
+    type F = f32;
+
+    instructions! {
+        fn splat(value: f32) -> f32 = value;
+        fn load(from: *const f32) -> f32 = *from;
+        fn load_f16(from: *const u16) -> f32 = f16::from_bits(*from).to_f32();
+        fn load_bf16(from: *const u16) -> f32 = bf16::from_bits(*from).to_f32();
+        fn load_i8(from: *const i8) -> f32 = f32::from(*from);
+        fn store(to: *mut f32, value: f32) = *to = value;
+        fn store_f16(to: *mut u16, value: f32) = *to = f16::from_f32(value).to_bits();
+        fn store_i8(to: *mut i8, value: f32) = *to = value.round_ties_even() as i8;
+        fn add(a: f32, b: f32) -> f32 = a + b;
+        fn sub(a: f32, b: f32) -> f32 = a - b;
+        fn mul(a: f32, b: f32) -> f32 = a * b;
+        fn div(a: f32, b: f32) -> f32 = a / b;
+        fn fma(a: f32, b: f32, c: f32) -> f32 = a.mul_add(b, c);
+        fn fms(a: f32, b: f32, c: f32) -> f32 = (-a).mul_add(b, c);
+        fn max(a: f32, b: f32) -> f32 = if a > b { a } else { b };
+        fn min(a: f32, b: f32) -> f32 = if a < b { a } else { b };
+        fn abs(a: f32) -> f32 = a.abs();
+        fn low_bits_to_exponent(a: f32) -> f32 = f32::from_bits(a.to_bits() << 23);
+        fn largest(a: f32) -> f32 = a;
+    }
+}

@@ -3,82 +3,31 @@
 use crate::Technique;
 use crate::formats::Layout;
 use crate::memory::Line;
+use crate::panel::{PANEL_ROWS, Rows};
 use crate::simd::Ints;
 
-/// Rows whose weights are interleaved, one to a 32-bit lane.
-pub(crate) const PANEL_ROWS: usize = 16;
 /// A strip's panels lie far apart, because a core reads two streams faster than one.
 pub(crate) const STRIP_PANELS: usize = 2;
 pub(crate) const STRIP_ROWS: usize = PANEL_ROWS * STRIP_PANELS;
-/// Far enough ahead to cover a trip to memory.
+/// How far ahead weights are prefetched. It is enough to cover the latency of memory.
 const PREFETCH_LINES: usize = 64;
 
 /// One token's results for a strip.
 pub(crate) type StripSums = [f32; STRIP_ROWS];
 
-/// To multiply a tile, each panel must hold `blocks` blocks of the kernel's layout, and `inputs`
-/// point at `blocks * sums.len()` of that layout's input blocks, the tokens of a block side by side.
+/// The arguments of a tile kernel. Each panel must hold `blocks` blocks of the kernel's layout.
+/// `inputs` must point at `blocks * sums.len()` of that layout's input blocks, with the tokens of a
+/// block side by side.
 pub(crate) struct Tile<'a> {
     pub panels: [&'a [Line]; STRIP_PANELS],
     pub blocks: usize,
     pub inputs: *const (),
-    /// For each token. The products are added to these.
+    /// Each token's sums, to which the products are added.
     pub sums: &'a mut [StripSums],
 }
 
-/// The rows of one vector, within one block of a panel.
-#[derive(Clone, Copy)]
-pub(crate) struct Rows {
-    block: *const Line,
-    lane: usize,
-    /// How many lines to look ahead.
-    ahead: usize,
-}
-
-// Each method needs the instruction set, and a line that lies within the block.
-impl Rows {
-    #[inline(always)]
-    pub unsafe fn skip(self, lines: usize) -> Self {
-        Self {
-            block: self.block.wrapping_add(lines),
-            ..self
-        }
-    }
-
-    /// The rows' `index`th element, where a block is seen as elements of `T`, 16 rows at a time.
-    #[inline(always)]
-    pub unsafe fn element<T>(self, index: usize) -> *const T {
-        self.block
-            .cast::<T>()
-            .wrapping_add(index * PANEL_ROWS + self.lane)
-    }
-
-    #[inline(always)]
-    pub unsafe fn line<S: Ints>(self, line: usize) -> S::I {
-        // SAFETY: the caller vouches for the line.
-        unsafe { S::load_int(self.element(line)) }
-    }
-
-    /// The block must have been given as mutable.
-    #[inline(always)]
-    pub unsafe fn set_line<S: Ints>(self, line: usize, value: S::I) {
-        // SAFETY: the caller vouches for the line.
-        unsafe { S::store_int(self.element::<u32>(line).cast_mut(), value) }
-    }
-
-    /// Asks for what will be read a little after these first `lines`.
-    #[inline(always)]
-    pub unsafe fn prefetch<S: Ints>(self, lines: usize) {
-        if self.lane == 0 {
-            for line in 0..lines {
-                // SAFETY: the caller vouches for the instruction set.
-                unsafe { S::prefetch_stream(self.block.wrapping_add(line + self.ahead)) };
-            }
-        }
-    }
-}
-
-/// Keeps `R` vectors of rows by `T` tokens in registers. `R` vectors are one or more whole panels.
+/// The tile kernel. It keeps the sums of `R` vectors of rows by `T` tokens in registers. `R`
+/// vectors must be one or more whole panels.
 #[inline(always)]
 pub(crate) unsafe fn multiply<
     S: Ints,
@@ -148,8 +97,8 @@ pub(crate) unsafe fn expand<S: Ints, L: Layout>(from: &[Line], to: &mut [Line]) 
     }
 }
 
-/// The same product as `multiply`, one row and one token at a time.
-pub(crate) unsafe fn twin<L: Layout>(tile: Tile) {
+/// The scalar reference for `multiply`: the same product, one row and one token at a time.
+pub(crate) unsafe fn reference<L: Layout>(tile: Tile) {
     let tokens = tile.sums.len();
     // SAFETY: the caller vouches for the tile.
     let inputs =
@@ -159,7 +108,7 @@ pub(crate) unsafe fn twin<L: Layout>(tile: Tile) {
         for (block, inputs) in blocks.zip(inputs.chunks(tokens)) {
             let weights = L::unpack(block, row % PANEL_ROWS);
             for (sums, input) in tile.sums.iter_mut().zip(inputs) {
-                sums[row] = L::twin(sums[row], &weights, input);
+                sums[row] = L::reference(sums[row], &weights, input);
             }
         }
     }

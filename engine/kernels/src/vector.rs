@@ -5,8 +5,7 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
 
-use crate::sets::Scalar;
-use crate::simd::Floats;
+use crate::simd::{Floats, Scalar};
 
 const SUM_LANES: usize = 16;
 /// Keeps results, and their products with any F16, clear of slow subnormals and of infinity.
@@ -88,14 +87,14 @@ function!(GeluTanh, |_, x| {
 
 /// `cap * tanh(x / cap)`.
 #[derive(Clone, Copy)]
-pub(crate) struct SoftCap(pub f32);
-function!(SoftCap, |SoftCap(cap), x| {
+pub(crate) struct Softcap(pub f32);
+function!(Softcap, |Softcap(cap), x| {
     let (one, grown) = (S::splat(1.0), exp::<S>(S::mul(x, S::splat(2.0 / cap))));
     let tanh = S::div(S::sub(grown, one), S::add(grown, one));
     S::mul(tanh, S::splat(cap))
 });
 
-/// The highest power comes first.
+/// Evaluates a polynomial whose `coefficients` begin with the highest power's.
 #[inline(always)]
 unsafe fn polynomial<S: Floats, const N: usize>(x: S::F, coefficients: [f32; N]) -> S::F {
     // SAFETY: the caller vouches for the instruction set.
@@ -195,7 +194,7 @@ pub(crate) unsafe fn largest<S: Floats>(x: &[f32]) -> f32 {
     }
 }
 
-/// Scales to a root mean square of one, then by `weights`.
+/// RMSNorm: scales `x` to a root mean square of one, and multiplies it by `weights`.
 #[inline(always)]
 pub(crate) unsafe fn normalize<S: Floats>(x: &mut [f32], weights: &[f32], epsilon: f32) {
     // SAFETY: the caller vouches for the instruction set.
@@ -221,7 +220,8 @@ pub(crate) unsafe fn log_sum_exp<S: Floats>(x: &[f32]) -> f32 {
     }
 }
 
-/// Saturates, because an infinite value would turn a masked position's zero weight into NaN.
+/// Converts to F16, saturating. An infinite value would turn a masked position's zero weight into
+/// NaN.
 #[inline(always)]
 pub(crate) unsafe fn to_f16<S: Floats>(x: &[f32], to: &mut [u16]) {
     #[inline(always)]
@@ -262,7 +262,7 @@ mod tests {
             let (silu, gelu) = unsafe { (Silu.of::<Scalar>(x), Gelu.of::<Scalar>(x)) };
             // SAFETY: likewise.
             let (by_tanh, capped) =
-                unsafe { (GeluTanh.of::<Scalar>(x), SoftCap(30.0).of::<Scalar>(x)) };
+                unsafe { (GeluTanh.of::<Scalar>(x), Softcap(30.0).of::<Scalar>(x)) };
             let (x, tolerance) = (f64::from(x), 4e-7 * f64::from(x.abs()));
             assert!(
                 (f64::from(silu) - x / (1.0 + (-x).exp())).abs() <= tolerance,

@@ -13,7 +13,7 @@ use drover_kernels::{PAGE_TOKENS, PageId};
 const NO_TOKEN: u32 = u32::MAX;
 
 /// Sequences share cached prefixes only within a namespace. Each `cache_salt` has its own.
-pub type Namespace = u128;
+pub(crate) type Namespace = u128;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Parent {
@@ -33,7 +33,7 @@ fn key(namespace: Namespace, before: &[PageId], tokens: &[u32]) -> Key {
     )
 }
 
-pub fn common_prefix(a: &[u32], b: &[u32]) -> usize {
+pub(crate) fn common_prefix(a: &[u32], b: &[u32]) -> usize {
     a.iter().zip(b).take_while(|(a, b)| a == b).count()
 }
 
@@ -46,14 +46,15 @@ struct Page {
 
 /// The pages of one sequence, in order: vLLM's block table.
 #[derive(Default)]
-pub struct PageTable {
+pub(crate) struct PageTable {
     pub ids: Vec<PageId>,
-    /// How many of them are in the tree, and so may no longer be written.
+    /// How many of the first pages are in the prefix cache, and so may no longer be written.
     published: usize,
     namespace: Namespace,
 }
 
-pub struct Attached {
+/// What a sequence gets when it starts: its pages, and how much of it the prefix cache held.
+pub(crate) struct Attached {
     pub table: PageTable,
     pub cached_tokens: usize,
     /// A partly matching page and the sequence's own page that must become a copy of it.
@@ -71,7 +72,8 @@ impl Hit {
     }
 }
 
-pub struct CacheManager {
+/// Allocates KV pages to sequences, and keeps computed pages for reuse (vLLM's block manager).
+pub(crate) struct CacheManager {
     capacity: usize,
     /// False for an encoder, whose keys also depend on the tokens that follow them.
     caches_prefixes: bool,
@@ -86,7 +88,7 @@ pub struct CacheManager {
 }
 
 impl CacheManager {
-    pub fn new(capacity: usize, idle_limit: usize, caches_prefixes: bool) -> Self {
+    pub(crate) fn new(capacity: usize, idle_limit: usize, caches_prefixes: bool) -> Self {
         let (tree, idle) = (BTreeMap::new(), BTreeMap::new());
         Self {
             capacity,
@@ -100,21 +102,22 @@ impl CacheManager {
         }
     }
 
-    pub fn clear(&mut self) {
+    pub(crate) fn clear(&mut self) {
         *self = Self::new(self.capacity, self.idle_limit, self.caches_prefixes);
     }
 
-    pub fn held(&self) -> usize {
+    /// How many pages sequences hold now.
+    pub(crate) fn held(&self) -> usize {
         self.pages.len() - self.free.len() - self.idle.len()
     }
 
-    pub fn cached_tokens(&self, namespace: Namespace, tokens: &[u32]) -> usize {
+    pub(crate) fn cached_tokens(&self, namespace: Namespace, tokens: &[u32]) -> usize {
         self.find(namespace, tokens).tokens()
     }
 
-    /// Pages for `len` positions, those of `reusable` from the cache as far as it has them. Fails
-    /// unless `spare` pages would be left.
-    pub fn attach(
+    /// Allocates pages for `len` positions, reusing the longest cached prefix of `reusable`.
+    /// Returns `None` unless `spare` pages would still be free afterwards.
+    pub(crate) fn attach(
         &mut self,
         namespace: Namespace,
         reusable: &[u32],
@@ -133,7 +136,8 @@ impl CacheManager {
         let (cached_tokens, source) = (hit.tokens(), hit.partial.map(|(id, _)| id));
         hit.whole.iter().for_each(|&id| self.hold(id));
         if let Some(id) = source {
-            // Counts as a use. If it is reused below all the same, nothing has written it yet.
+            // Marks the page as recently used. If `grow` evicts it anyway, its contents stay intact
+            // until they have been copied.
             self.hold(id);
             self.release(id);
         }
@@ -152,7 +156,7 @@ impl CacheManager {
     }
 
     /// Makes room for `len` positions, or changes nothing and returns false.
-    pub fn grow(&mut self, table: &mut PageTable, len: usize) -> bool {
+    pub(crate) fn grow(&mut self, table: &mut PageTable, len: usize) -> bool {
         let more = len.div_ceil(PAGE_TOKENS).saturating_sub(table.ids.len());
         let fits = self.held() + more <= self.capacity;
         if fits {
@@ -162,7 +166,7 @@ impl CacheManager {
     }
 
     /// Offers the full pages among the `computed` tokens to other sequences.
-    pub fn publish(&mut self, table: &mut PageTable, computed: &[u32]) {
+    pub(crate) fn publish(&mut self, table: &mut PageTable, computed: &[u32]) {
         self.insert(
             table,
             &computed[..computed.len() / PAGE_TOKENS * PAGE_TOKENS],
@@ -170,7 +174,7 @@ impl CacheManager {
     }
 
     /// Gives the pages back, keeping the `computed` tokens in the cache.
-    pub fn detach(&mut self, mut table: PageTable, computed: &[u32]) {
+    pub(crate) fn detach(&mut self, mut table: PageTable, computed: &[u32]) {
         self.insert(&mut table, computed);
         table.ids.into_iter().rev().for_each(|id| self.release(id));
     }

@@ -2,19 +2,27 @@
 
 use std::{io::Write, ops::Range, sync::mpsc, thread};
 
-use super::{
-    Error, Progress,
-    source::{InputModel, SourceTensor},
-};
+use super::Error;
+use super::source::{InputModel, SourceTensor};
 use crate::gguf::{self, TensorInfo, TensorType, Writer};
 
-const VALUES_PER_PIECE: usize = 1 << 17;
-/// How many finished pieces a thread may hold while it waits for the writer.
-const PIECES_AHEAD: usize = 8;
+/// How far a conversion has come, in weights.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Progress {
+    /// How many weights have been written.
+    pub done: u64,
+    /// How many weights the model has.
+    pub total: u64,
+}
+
+const VALUES_PER_CHUNK: usize = 1 << 17;
+/// How many finished chunks a thread may hold while it waits for the writer.
+const CHUNKS_AHEAD: usize = 8;
 const MAX_THREADS: usize = 256;
 
 /// A run of whole rows.
-struct Piece<'a> {
+struct Chunk<'a> {
     tensor: &'a SourceTensor<'a>,
     dtype: TensorType,
     values: Range<usize>,
@@ -27,32 +35,32 @@ pub(super) fn run(
     writer: &mut Writer<impl Write>,
     mut progress: impl FnMut(Progress),
 ) -> Result<(), Error> {
-    let pieces: Vec<_> = (source.tensors.iter().zip(planned))
-        .flat_map(|(tensor, plan)| pieces(tensor, plan.dtype))
+    let chunks: Vec<_> = (source.tensors.iter().zip(planned))
+        .flat_map(|(tensor, plan)| chunks(tensor, plan.dtype))
         .collect();
-    let total = pieces.iter().map(|piece| piece.values.len() as u64).sum();
+    let total = chunks.iter().map(|chunk| chunk.values.len() as u64).sum();
     let threads = threads.min(MAX_THREADS);
 
     thread::scope(|scope| {
-        // Threads take pieces in turn, so reading their channels in turn restores the order.
+        // Threads take chunks in turn, so reading their channels in turn restores the order.
         let results: Vec<_> = (0..threads)
             .map(|first| {
-                let (sender, receiver) = mpsc::sync_channel(PIECES_AHEAD);
-                let mut share = pieces.iter().skip(first).step_by(threads);
-                scope.spawn(move || share.try_for_each(|piece| sender.send(piece.encode()).ok()));
+                let (sender, receiver) = mpsc::sync_channel(CHUNKS_AHEAD);
+                let mut share = chunks.iter().skip(first).step_by(threads);
+                scope.spawn(move || share.try_for_each(|chunk| sender.send(chunk.encode()).ok()));
                 receiver
             })
             .collect();
 
         let mut done = 0;
-        for (piece, results) in pieces.iter().zip(results.iter().cycle()) {
+        for (chunk, results) in chunks.iter().zip(results.iter().cycle()) {
             // A channel closes early only if its thread panicked, which the scope then reports.
             let Ok(encoded) = results.recv() else { break };
             writer.write(&encoded?)?;
-            // From the tensor's start, since reading a page also maps its neighbours again.
-            let tensor = piece.tensor;
-            (source.release)(&tensor.data[..tensor.dtype.bytes_for(piece.values.end)]);
-            done += piece.values.len() as u64;
+            // Releases from the tensor's start, since reading a page maps its neighbours again.
+            let tensor = chunk.tensor;
+            (source.release)(&tensor.data[..tensor.dtype.bytes_for(chunk.values.end)]);
+            done += chunk.values.len() as u64;
             progress(Progress { done, total });
         }
         Ok(())
@@ -64,17 +72,17 @@ fn stride(tensor: &SourceTensor) -> usize {
     tensor.dims.iter().rev().skip(1).product()
 }
 
-fn pieces<'a>(tensor: &'a SourceTensor, dtype: TensorType) -> impl Iterator<Item = Piece<'a>> {
+fn chunks<'a>(tensor: &'a SourceTensor, dtype: TensorType) -> impl Iterator<Item = Chunk<'a>> {
     let len: usize = tensor.dims.iter().product();
-    let step = VALUES_PER_PIECE.next_multiple_of(stride(tensor));
-    (0..len).step_by(step).map(move |start| Piece {
+    let step = VALUES_PER_CHUNK.next_multiple_of(stride(tensor));
+    (0..len).step_by(step).map(move |start| Chunk {
         tensor,
         dtype,
         values: start..len.min(start + step),
     })
 }
 
-impl Piece<'_> {
+impl Chunk<'_> {
     fn encode(&self) -> Result<Vec<u8>, Error> {
         let values = self.decode()?;
         self.check(&values)?;

@@ -11,8 +11,9 @@ const MOST_PRECISE_FIRST: [Preset; 7] = {
     [F16, Q8_0, Q6K, Q5KM, Q4KM, Q4_0, Q3KM]
 };
 
-/// The presets worth serving the model at `input` in, the most precise first. F16 is among them
-/// only for an encoder: a language model takes twice Q8_0's time in it, and answers no better.
+/// The memory that the model at `input` would need under each preset worth serving, the most
+/// precise first. F16 is listed only for an encoder: for a language model it takes twice Q8_0's
+/// time, with no better answers.
 pub fn footprints(input: &Path) -> Result<Vec<(Preset, Footprint)>, Error> {
     let skipped = usize::from(super::default_preset(input) != Preset::F16);
     let all = |source: InputModel| {

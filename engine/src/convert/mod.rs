@@ -5,6 +5,7 @@ mod encode;
 mod error;
 mod family;
 mod fit;
+mod mix;
 mod output;
 mod preset;
 mod source;
@@ -20,8 +21,10 @@ pub use error::Error;
 pub use fit::footprints;
 pub use preset::Preset;
 
+pub use self::encode::Progress;
 use self::{checkpoint::Checkpoint, output::Output, source::InputModel};
 use crate::gguf::{Gguf, TensorInfo, Writer};
+use std::str::FromStr;
 
 /// Changes whenever the same input would be converted to different bytes. Files carry it as
 /// `drover.quantizer.version`.
@@ -30,20 +33,14 @@ pub const QUANTIZER_VERSION: u32 = 2;
 /// The version of ggml's block formats.
 const GGML_QUANTIZATION_VERSION: u32 = 2;
 
+/// How to convert a model.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
+    /// The quantization to convert to.
     pub preset: Preset,
-    /// One for each core by default. The output does not depend on it.
+    /// How many threads to use, by default one for each core. The output does not depend on it.
     pub threads: Option<NonZeroUsize>,
-}
-
-/// How far a conversion has come, in weights.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Progress {
-    pub done: u64,
-    pub total: u64,
 }
 
 /// Writes the model at `input` to `output` as GGUF.
@@ -123,4 +120,14 @@ fn write(
     };
     write_all(output.file()).map_err(|error| output.blame(error))?;
     output.commit()
+}
+
+impl FromStr for Preset {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let named = |preset: &Self| preset.facts().0.eq_ignore_ascii_case(name);
+        let found = Self::ALL.into_iter().find(named);
+        found.ok_or_else(|| Error::UnknownPreset(name.into()))
+    }
 }

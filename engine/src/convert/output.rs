@@ -19,7 +19,7 @@ pub(super) struct Output {
 }
 
 impl Output {
-    pub fn create(path: &Path, inputs: &[PathBuf]) -> Result<Self, Error> {
+    pub(super) fn create(path: &Path, inputs: &[PathBuf]) -> Result<Self, Error> {
         let partial = check_replaceable(path, inputs).and_then(|()| create_partial(path));
         Ok(Self {
             path: path.into(),
@@ -27,19 +27,19 @@ impl Output {
         })
     }
 
-    pub fn file(&mut self) -> &mut File {
+    pub(super) fn file(&mut self) -> &mut File {
         self.partial.as_file_mut()
     }
 
-    /// Names this file in an error from writing to it.
-    pub fn blame(&self, error: Error) -> Error {
+    /// Adds this file's path to an error that came from writing to it.
+    pub(super) fn blame(&self, error: Error) -> Error {
         match error {
             Error::Gguf(gguf::Error::Write(cause)) => Error::write(&self.path, cause),
             other => other,
         }
     }
 
-    pub fn commit(self) -> Result<(), Error> {
+    pub(super) fn commit(self) -> Result<(), Error> {
         let Self { path, partial } = self;
         let synced = partial.as_file().sync_all();
         synced
@@ -71,7 +71,7 @@ fn create_partial(path: &Path) -> io::Result<NamedTempFile> {
     for entry in fs::read_dir(folder)?.flatten() {
         let name = entry.file_name();
         let name = name.to_string_lossy();
-        // A partial file that nobody holds was left by a run that was killed.
+        // A partial file that is not locked was left by a run that was killed.
         if name.starts_with(&prefix)
             && name.ends_with(SUFFIX)
             && File::open(entry.path()).is_ok_and(|file| file.try_lock().is_ok())

@@ -5,7 +5,7 @@ use std::{borrow::Cow, path::Path};
 use super::{Error, family};
 use crate::gguf::{Gguf, Metadata, TensorType};
 
-/// Drops bytes that have been converted from resident memory.
+/// Drops bytes from resident memory once they have been converted.
 type Release<'a> = Box<dyn Fn(&[u8]) + 'a>;
 
 pub(super) struct InputModel<'a> {
@@ -43,7 +43,7 @@ pub(super) enum RowOrder {
 
 impl RowOrder {
     /// The stored row that becomes `row`.
-    pub fn source_of(self, row: usize) -> usize {
+    pub(super) fn source_of(self, row: usize) -> usize {
         match self {
             Self::Same => row,
             Self::Interleaved { head } => {
@@ -67,7 +67,7 @@ impl RowOrder {
 }
 
 impl<'a> InputModel<'a> {
-    pub fn from_gguf(path: &Path, gguf: &'a Gguf) -> Result<Self, Error> {
+    pub(super) fn from_gguf(path: &Path, gguf: &'a Gguf) -> Result<Self, Error> {
         let mut metadata = gguf.metadata().clone();
         for key in ["split.no", "split.count", "split.tensors.count"] {
             metadata.remove(key);
@@ -105,7 +105,7 @@ impl<'a> InputModel<'a> {
     }
 
     /// The tensor that gives the logits: the embeddings, in a model that ties the two.
-    pub fn head_name(&self) -> &'static str {
+    pub(super) fn head_name(&self) -> &'static str {
         if self.tensors.iter().any(|t| t.name == "output.weight") {
             "output.weight"
         } else {

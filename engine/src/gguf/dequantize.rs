@@ -1,4 +1,7 @@
 //! Plain decoders for each block format: the reference that kernels are tested against.
+//!
+//! Each decoder's comment lists its block's fields in order. A "unit" is the F16 number (ggml's `d`
+//! or `dmin`) that multiplies a block's small integer scales or minimums.
 
 use half::{bf16, f16};
 

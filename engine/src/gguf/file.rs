@@ -45,10 +45,12 @@ impl Gguf {
         })
     }
 
+    /// The model's metadata. For a split model it is the first part's.
     pub fn metadata(&self) -> &Metadata {
         &self.metadata
     }
 
+    /// The tensor with this name, if there is one.
     pub fn tensor(&self, name: &str) -> Option<Tensor<'_>> {
         let index = *self.contents.by_name.get(name)?;
         Some(self.view(&self.contents.entries[index]))

@@ -14,7 +14,7 @@ use memmap2::Mmap;
 pub(crate) struct Mapping(Mmap);
 
 impl Mapping {
-    pub fn open(path: &Path) -> io::Result<Self> {
+    pub(crate) fn open(path: &Path) -> io::Result<Self> {
         // Checked before opening, which would wait for ever on a pipe.
         if !fs::metadata(path)?.is_file() {
             return Err(io::Error::other("it is not a regular file"));
@@ -26,7 +26,7 @@ impl Mapping {
     }
 
     /// Drops `bytes` from resident memory if they lie in this mapping. They stay readable.
-    pub fn release(&self, bytes: &[u8]) {
+    pub(crate) fn release(&self, bytes: &[u8]) {
         let Some(offset) = bytes.as_ptr().addr().checked_sub(self.as_ptr().addr()) else {
             return;
         };

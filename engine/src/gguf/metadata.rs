@@ -32,6 +32,7 @@ impl Metadata {
         })
     }
 
+    /// Whether `key` has a value.
     pub fn contains(&self, key: &str) -> bool {
         self.values.contains_key(key)
     }
@@ -41,6 +42,7 @@ impl Metadata {
         self.values.insert(key.into(), value.into());
     }
 
+    /// Removes `key`, and returns the value that it had.
     pub fn remove(&mut self, key: &str) -> Option<Value> {
         self.values.remove(key)
     }

@@ -10,7 +10,7 @@ macro_rules! tensor_types {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
         #[non_exhaustive]
         pub enum TensorType {
-            $($variant = $id,)*
+            $(#[doc = concat!("ggml's `", $name, "`.")] $variant = $id,)*
         }
 
         impl TensorType {
@@ -96,10 +96,13 @@ impl fmt::Display for TensorType {
 #[derive(Clone, Copy)]
 #[non_exhaustive]
 pub struct Tensor<'a> {
+    /// Its name, such as `blk.0.attn_q.weight`.
     pub name: &'a str,
+    /// How its values are stored.
     pub dtype: TensorType,
     /// One to four sizes, none zero, in ggml's order: columns first.
     pub dims: &'a [usize],
+    /// Its bytes, as they are in the file.
     pub data: &'a [u8],
 }
 
@@ -113,13 +116,16 @@ impl fmt::Debug for Tensor<'_> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TensorInfo {
+    /// Its name, such as `blk.0.attn_q.weight`.
     pub name: String,
+    /// How its values are stored.
     pub dtype: TensorType,
-    /// In ggml's order: columns first.
+    /// Its shape, in ggml's order: columns first.
     pub dims: Vec<usize>,
 }
 
 impl TensorInfo {
+    /// Describes a tensor. The shape is checked when it is written.
     pub fn new(name: impl Into<String>, dtype: TensorType, dims: &[usize]) -> Self {
         Self {
             name: name.into(),

@@ -37,9 +37,12 @@ macro_rules! values {
         #[derive(Clone, Debug, PartialEq)]
         #[non_exhaustive]
         pub enum Value {
-            $($variant($type),)*
+            $(#[doc = concat!("A number stored as `", stringify!($type), "`.")] $variant($type),)*
+            /// A boolean.
             Bool(bool),
+            /// UTF-8 text.
             String(String),
+            /// A list of values.
             Array(Array),
         }
 
@@ -47,9 +50,12 @@ macro_rules! values {
         #[derive(Clone, Debug, PartialEq)]
         #[non_exhaustive]
         pub enum Array {
-            $($variant(Vec<$type>),)*
+            $(#[doc = concat!("Numbers stored as `", stringify!($type), "`.")] $variant(Vec<$type>),)*
+            /// Booleans.
             Bool(Vec<bool>),
+            /// UTF-8 texts.
             String(Vec<String>),
+            /// Lists, which may differ in type.
             Array(Vec<Array>),
         }
 

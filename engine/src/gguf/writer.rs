@@ -22,7 +22,7 @@ impl<W: Write> Writer<W> {
     /// Writes the header of a file that will hold `tensors`.
     pub fn new(mut out: W, metadata: &Metadata, tensors: &[TensorInfo]) -> Result<Self, Error> {
         let alignment = metadata.alignment().map_err(Error::Unwritable)?;
-        let mut header = Header(MAGIC.to_vec());
+        let mut header = HeaderBytes(MAGIC.to_vec());
         header.u32(VERSION);
         header.size(tensors.len());
         header.size(metadata.iter().len());
@@ -49,7 +49,7 @@ impl<W: Write> Writer<W> {
             offset = next;
         }
 
-        let Header(mut bytes) = header;
+        let HeaderBytes(mut bytes) = header;
         bytes.resize(bytes.len().next_multiple_of(alignment), 0);
         out.write_all(&bytes).map_err(Error::Write)?;
         Ok(Self { out, pending })
@@ -86,9 +86,9 @@ impl<W: Write> Writer<W> {
     }
 }
 
-struct Header(Vec<u8>);
+struct HeaderBytes(Vec<u8>);
 
-impl Header {
+impl HeaderBytes {
     fn u32(&mut self, number: u32) {
         self.0.extend(number.to_le_bytes());
     }

@@ -1,14 +1,14 @@
-//! How far back each layer looks, and how it scores what it sees.
+//! Each layer's attention settings: sliding window, scale and softcap.
 
 use std::num::NonZeroUsize;
 
 use super::architecture::Windows;
-use super::config::{Config, Keys, require};
+use super::config::{Config, MetadataKeys, require};
 use crate::Error;
 use crate::gguf::{Array, FromValue, Value};
 use drover_kernels::Scoring;
 
-/// Which layers slide.
+/// Which layers use a sliding window: a period, or a flag for each layer.
 enum Pattern<'a> {
     Period(usize),
     Listed(&'a [bool]),
@@ -25,11 +25,12 @@ impl<'a> FromValue<'a> for Pattern<'a> {
     }
 }
 
-pub(super) fn scoring(layer: usize, config: &Config, keys: Keys) -> Result<Scoring, Error> {
+pub(super) fn scoring(layer: usize, config: &Config, keys: MetadataKeys) -> Result<Scoring, Error> {
     let architecture = config.architecture;
-    let by_width = architecture.scaled_by_hidden_size_at == Some(config.layers);
+    let by_hidden_size = architecture.scaled_by_hidden_size_at == Some(config.layers);
     Ok(Scoring {
-        scale: by_width.then(|| 1.0 / (config.hidden_size as f32 / config.heads as f32).sqrt()),
+        scale: by_hidden_size
+            .then(|| 1.0 / (config.hidden_size as f32 / config.heads as f32).sqrt()),
         cap: keys.cap("attn_logit_softcapping", architecture.attention_softcap)?,
         window: match architecture.windows {
             Some(defaults) if slides(layer, defaults, config, keys)? => {
@@ -41,7 +42,12 @@ pub(super) fn scoring(layer: usize, config: &Config, keys: Keys) -> Result<Scori
     })
 }
 
-fn slides(layer: usize, defaults: Windows, config: &Config, keys: Keys) -> Result<bool, Error> {
+fn slides(
+    layer: usize,
+    defaults: Windows,
+    config: &Config,
+    keys: MetadataKeys,
+) -> Result<bool, Error> {
     let pattern = keys.get("attention.sliding_window_pattern")?;
     match pattern.unwrap_or(Pattern::Period(defaults.period)) {
         Pattern::Period(period) => Ok(!(layer + 1).is_multiple_of(period)),

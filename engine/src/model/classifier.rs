@@ -2,7 +2,7 @@
 
 use drover_kernels::{Combine, Compute, Matrix, Operand};
 
-use super::config::{Keys, require};
+use super::config::{MetadataKeys, require};
 use super::tensors::Tensors;
 use crate::Error;
 
@@ -26,7 +26,7 @@ enum Activation {
 impl Classifier {
     pub(super) fn load(
         hidden_size: usize,
-        keys: Keys,
+        keys: MetadataKeys,
         tensors: &mut Tensors,
     ) -> Result<Option<Self>, Error> {
         if !tensors.has("cls.output") {

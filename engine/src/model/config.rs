@@ -8,9 +8,11 @@ use crate::gguf::{FromValue, Metadata};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Pooling {
+    /// The mean over all positions.
     Mean,
-    /// The first position.
+    /// The hidden state of the first token.
     Cls,
+    /// The hidden state of the last token.
     Last,
 }
 
@@ -30,18 +32,19 @@ pub(super) struct Config {
 
 /// The metadata under an architecture's prefix.
 #[derive(Clone, Copy)]
-pub(super) struct Keys<'a> {
+pub(super) struct MetadataKeys<'a> {
     pub metadata: &'a Metadata,
     pub prefix: &'static str,
 }
 
-impl<'a> Keys<'a> {
-    pub fn get<T: FromValue<'a>>(self, key: &str) -> Result<Option<T>, Error> {
+impl<'a> MetadataKeys<'a> {
+    pub(super) fn get<T: FromValue<'a>>(self, key: &str) -> Result<Option<T>, Error> {
         Ok(self.metadata.get(&format!("{}.{key}", self.prefix))?)
     }
 
-    /// A dimension: above zero, and small enough that products of two cannot overflow.
-    pub fn size(self, key: &str, default: Option<usize>) -> Result<usize, Error> {
+    /// Reads a dimension, which must be positive and so small that a product of two cannot
+    /// overflow.
+    pub(super) fn size(self, key: &str, default: Option<usize>) -> Result<usize, Error> {
         let key = format!("{}.{key}", self.prefix);
         let size = match default {
             Some(default) => self.metadata.get(&key)?.unwrap_or(default),
@@ -51,8 +54,8 @@ impl<'a> Keys<'a> {
         Ok(size)
     }
 
-    /// A soft cap, which a file turns off with zero.
-    pub fn cap(self, key: &str, default: Option<f32>) -> Result<Option<f32>, Error> {
+    /// Reads a softcap. A value of zero in the file turns it off.
+    pub(super) fn cap(self, key: &str, default: Option<f32>) -> Result<Option<f32>, Error> {
         let Some(cap) = self.get(key)?.or(default).filter(|&cap| cap != 0.0) else {
             return Ok(None);
         };
@@ -70,9 +73,9 @@ pub(super) fn require(holds: bool, problem: impl FnOnce() -> String) -> Result<(
 }
 
 impl Config {
-    pub fn read(metadata: &Metadata) -> Result<Self, Error> {
+    pub(super) fn read(metadata: &Metadata) -> Result<Self, Error> {
         let architecture = Architecture::named(metadata.require("general.architecture")?)?;
-        let keys = Keys {
+        let keys = MetadataKeys {
             metadata,
             prefix: architecture.name,
         };
@@ -122,8 +125,9 @@ impl Config {
     }
 }
 
-/// What a file can ask for by a key alone. The rest shows as tensors that nothing takes.
-fn refuse_unsupported(keys: Keys, kind: Kind) -> Result<(), Error> {
+/// Refuses unsupported features that show only in the metadata. Other unsupported features show as
+/// unused tensors, which `Tensors::finish` refuses.
+fn refuse_unsupported(keys: MetadataKeys, kind: Kind) -> Result<(), Error> {
     let is_set = |key| Ok::<_, Error>(keys.get::<f32>(key)?.is_some_and(|value| value != 0.0));
     let (what, supported) = if let Some(experts @ 1..) = keys.get::<u32>("expert_count")? {
         (format!("a mixture of {experts} experts"), "dense models")

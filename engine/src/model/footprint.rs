@@ -5,7 +5,7 @@ use std::iter;
 use drover_kernels::{KvShape, KvType, PAGE_TOKENS};
 
 use super::architecture::{Kind, Positions};
-use super::config::{Config, Keys, require};
+use super::config::{Config, MetadataKeys, require};
 use super::rope::Rope;
 use super::tensors::{Tensors, growth};
 use super::{LOGIT_BATCH, attention};
@@ -14,43 +14,45 @@ use crate::{Cpu, Error};
 
 /// The tokens in the longest step that a decoder takes.
 const STEP_TOKENS: u64 = 256;
-/// The tokenizer, the tables that grammars use, and the sampler's lists.
-const BYTES_PER_WORD: u64 = 300;
+/// Memory for each vocabulary entry: the tokenizer, the grammar tables and the sampler's lists.
+const BYTES_PER_VOCAB_ENTRY: u64 = 300;
 /// Code, stacks, and the part of the file that is being repacked.
 const PROGRAM_BYTES: u64 = 32 << 20;
-/// In all layers together. Far above any model's, and low enough that sizes cannot overflow.
+/// The most KV heads in all layers together. It is far above any real model's count, and keeps
+/// sizes from overflowing.
 const MAX_KV_HEADS: usize = 1 << 24;
 
-/// An estimate in bytes.
+/// An estimate, in bytes, of the memory that a loaded model needs.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Footprint {
+    /// The size of the weights.
     pub weights: u64,
-    /// All that is neither weights nor KV cache.
+    /// Everything but the weights and the KV cache: activations, logits, the tokenizer and code.
     pub working: u64,
     page_bytes: u64,
 }
 
 impl Footprint {
-    /// Fails as loading would, if the metadata describes a model that cannot be run.
+    /// Estimates the memory for `file`. Fails if its metadata describes a model that cannot be run.
     pub fn of(file: &Gguf, kv_type: KvType) -> Result<Self, Error> {
         let tensors = (file.tensors()).map(|tensor| (tensor.name, tensor.dtype, tensor.dims));
         Self::new(file.metadata(), tensors, kv_type)
     }
 
-    /// For a model whose tensors have these names, types and shapes.
+    /// Estimates the memory for a model whose tensors have these names, types and shapes.
     pub(crate) fn new<'a>(
         metadata: &Metadata,
         tensors: impl Iterator<Item = (&'a str, TensorType, &'a [usize])>,
         kv_type: KvType,
     ) -> Result<Self, Error> {
-        let (mut weights, mut added, mut words) = (0, 0, 0);
+        let (mut weights, mut added, mut vocab_size) = (0, 0, 0);
         for (name, dtype, dims) in tensors {
             let values = dims.iter().product();
             weights += dtype.bytes_for(values) as u64;
             added += growth(dtype, values);
             if let ("token_embd.weight", &[_, rows, ..]) = (name, dims) {
-                words = rows as u64;
+                vocab_size = rows as u64;
             }
         }
         let config = Config::read(metadata)?;
@@ -63,31 +65,31 @@ impl Footprint {
             Kind::Encoder => (1, KvType::default(), config.context as u64, 0),
         };
         let heads = 2 * (config.heads + kv_heads) * config.head_dim;
-        // A token's floats, and as much again for the forms in which the kernels take them.
+        // One token's activations, doubled for the quantized copies that the kernels make.
         let row = 2 * size_of::<f32>() * (config.hidden_size + heads + config.feed_forward);
-        let word = BYTES_PER_WORD + logits * size_of::<f32>() as u64;
+        let vocab_entry = BYTES_PER_VOCAB_ENTRY + logits * size_of::<f32>() as u64;
         let shape = KvShape {
             layers,
             heads: kv_heads,
-            head_len: config.head_dim,
+            head_dim: config.head_dim,
             kv_type,
         };
         Ok(Self {
             weights,
             working: step_tokens
                 .saturating_mul(row as u64)
-                .saturating_add(words * word + added + PROGRAM_BYTES),
+                .saturating_add(vocab_size * vocab_entry + added + PROGRAM_BYTES),
             page_bytes: shape.page_bytes() as u64,
         })
     }
 
-    /// Fails as loading would, but for layers whose tensors are not those of the architecture.
-    /// Of the file's data, it reads only RoPE's few factors.
+    /// Checks that `file` can be loaded, without reading its weights (only RoPE's factors). It does
+    /// not check the tensors inside each layer, so loading may still fail on those.
     pub fn check(file: &Gguf) -> Result<(), Error> {
         Self::of(file, KvType::default())?;
         let (config, cpu) = (Config::read(file.metadata())?, Cpu::new(1, None)?);
         let mut tensors = Tensors::new(file, &cpu.0)?;
-        let keys = Keys {
+        let keys = MetadataKeys {
             metadata: file.metadata(),
             prefix: config.architecture.name,
         };
@@ -102,12 +104,12 @@ impl Footprint {
         }
     }
 
-    /// The KV cache for this many tokens.
+    /// The bytes of KV cache that this many tokens need.
     pub fn kv(&self, tokens: usize) -> u64 {
         (tokens.div_ceil(PAGE_TOKENS) as u64).saturating_mul(self.page_bytes)
     }
 
-    /// Everything, with this many tokens in the KV cache.
+    /// The total bytes, with a KV cache of this many tokens.
     pub fn total(&self, tokens: usize) -> u64 {
         let fixed = self.weights.saturating_add(self.working);
         fixed.saturating_add(self.kv(tokens))

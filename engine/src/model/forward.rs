@@ -1,4 +1,4 @@
-//! One step: any number of tokens from any number of sequences, through every layer.
+//! The forward pass: any number of tokens from any number of sequences, through every layer.
 
 use std::iter::repeat_n;
 
@@ -12,7 +12,7 @@ use drover_kernels::{
 /// One sequence's part in a step. To roll a step back, feed the same positions again.
 pub(crate) struct Segment<'a> {
     pub tokens: &'a [u32],
-    /// Of the first token. All positions before it are in `pages`.
+    /// The position of the first token. The keys and values before it are already in `pages`.
     pub position: usize,
     pub pages: &'a [PageId],
     /// How many of the last tokens' outputs will be read.
@@ -24,22 +24,22 @@ pub(crate) struct Segment<'a> {
 /// Buffers that are kept from step to step.
 #[derive(Default)]
 pub(crate) struct Workspace {
-    /// A row for each token; after a step, the final state of each output, in order.
+    /// The hidden states, a row for each token. After a step, only the outputs' rows are left.
     pub states: Vec<f32>,
     pub(super) operand: Operand,
     pub(super) logits: Vec<f32>,
-    /// The length that sequences may reach.
+    /// The longest that a sequence may become. LongRoPE chooses its factors by this.
     context: usize,
     projections: Vec<f32>,
     attended: Vec<f32>,
     hidden: Vec<f32>,
-    /// A sublayer's result, where that is normalized before it is added to the state.
+    /// A sublayer's output, for architectures that normalize it before the residual add.
     addends: Vec<f32>,
     sin_cos: Vec<(f32, f32)>,
 }
 
 impl Workspace {
-    pub fn new(context: usize) -> Self {
+    pub(crate) fn new(context: usize) -> Self {
         Self {
             context,
             ..Self::default()
@@ -109,7 +109,8 @@ impl Model {
             step.normalize(&self.outer_norm);
         }
         for (index, layer) in self.layers.iter().enumerate() {
-            // Beyond its keys and values, nobody sees the last layer at an unread position.
+            // The last layer needs keys and values for every token, but the rest of its work only
+            // for the tokens whose outputs are read.
             let queries = if index + 1 == self.layers.len() && Technique::LastLayer.is_on() {
                 &read
             } else {

@@ -1,4 +1,4 @@
-//! What is read from final states: next-token logits, and a classifier's.
+//! The output heads: next-token logits, and a classifier's.
 
 use super::Model;
 use super::forward::{Workspace, sized};
@@ -6,11 +6,12 @@ use drover_kernels::{Combine, Compute};
 
 /// The most outputs to turn into logits at once, which bounds the memory that logits take.
 pub(crate) const LOGIT_BATCH: usize = 64;
-/// The logits that one task caps.
+/// How many logits one task of the thread pool applies the softcap to.
 const CAP_CHUNK: usize = 1 << 14;
 
 impl Model {
-    /// A row of logits for each state. With `only`, other tokens' entries hold nothing useful.
+    /// Computes a row of logits for each hidden state. If `only` lists tokens, the other tokens'
+    /// logits are left undefined.
     pub(crate) fn logits<'a>(
         &self,
         compute: &Compute,
@@ -31,9 +32,9 @@ impl Model {
             None => compute.project(&[head], &work.operand, logits, Combine::Replace),
         }
         if let Some(cap) = self.config.logit_softcap {
-            // Whole rows, since `only` may name a token twice.
+            // Caps whole rows, because `only` may list a token twice and it must be capped once.
             let functions = compute.functions();
-            (compute.pool).for_each_chunk(logits, CAP_CHUNK, |_, x| functions.soft_cap(x, cap));
+            (compute.pool).for_each_chunk(logits, CAP_CHUNK, |_, x| functions.softcap(x, cap));
         }
         logits
     }

@@ -14,7 +14,7 @@ pub(super) struct Norm {
 }
 
 impl Norm {
-    pub fn load(
+    pub(super) fn load(
         name: &str,
         len: usize,
         config: &Config,
@@ -28,7 +28,7 @@ impl Norm {
         })
     }
 
-    pub fn apply(&self, functions: Functions, x: &mut [f32]) {
+    pub(super) fn apply(&self, functions: Functions, x: &mut [f32]) {
         if self.kind == NormKind::Layer {
             functions.center(x);
         }
@@ -39,7 +39,7 @@ impl Norm {
     }
 }
 
-/// The last projection of a sublayer, whose result is added to the state.
+/// The last projection of a sublayer, whose output is added to the residual stream.
 pub(super) struct Residual {
     pub matrix: Matrix,
     pub norm: Option<Norm>,
@@ -47,9 +47,9 @@ pub(super) struct Residual {
 
 pub(super) struct Layer {
     pub attention_norm: Norm,
-    /// Give queries, keys and values, in that order. A file may have them as one matrix.
+    /// The Q, K and V projections, in that order, or one fused QKV matrix.
     pub projections: Vec<Matrix>,
-    /// For each query head, and for each key head.
+    /// QK norm: one norm for the query heads and one for the key heads.
     pub head_norms: Option<(Norm, Norm)>,
     pub scoring: Scoring,
     pub attention_output: Residual,
@@ -60,22 +60,22 @@ pub(super) struct Layer {
 }
 
 impl Layer {
-    pub fn load(
+    pub(super) fn load(
         index: usize,
         scoring: Scoring,
         config: &Config,
         tensors: &mut Tensors,
     ) -> Result<Self, Error> {
-        let mut parts = Parts {
+        let mut loader = LayerLoader {
             index,
             config,
             tensors,
         };
-        let (attention_norm, feed_forward_norm) = parts.norms()?;
-        let (projections, head_norms) = (parts.projections()?, parts.head_norms()?);
+        let (attention_norm, feed_forward_norm) = loader.norms()?;
+        let (projections, head_norms) = (loader.projections()?, loader.head_norms()?);
         let attended = config.heads * config.head_dim;
-        let attention_output = parts.residual("attn_output", attended, "post_attention_norm")?;
-        let (gate, up) = parts.gate_and_up()?;
+        let attention_output = loader.residual("attn_output", attended, "post_attention_norm")?;
+        let (gate, up) = loader.gate_and_up()?;
         Ok(Self {
             attention_norm,
             projections,
@@ -85,19 +85,19 @@ impl Layer {
             feed_forward_norm,
             gate,
             up,
-            down: parts.residual("ffn_down", config.feed_forward, "post_ffw_norm")?,
+            down: loader.residual("ffn_down", config.feed_forward, "post_ffw_norm")?,
         })
     }
 }
 
-/// Takes one layer's tensors.
-struct Parts<'a, 'file> {
+/// Loads the tensors of one layer by their names within it.
+struct LayerLoader<'a, 'file> {
     index: usize,
     config: &'a Config,
     tensors: &'a mut Tensors<'file>,
 }
 
-impl Parts<'_, '_> {
+impl LayerLoader<'_, '_> {
     fn name(&self, part: &str) -> String {
         format!("blk.{}.{part}", self.index)
     }
@@ -110,13 +110,13 @@ impl Parts<'_, '_> {
         Norm::load(&self.name(part), len, self.config, self.tensors)
     }
 
-    /// A matrix that reads the state.
+    /// Loads a matrix whose input is the hidden state.
     fn matrix(&mut self, part: &str, rows: usize) -> Result<Matrix, Error> {
         let name = self.name(part);
         self.tensors.matrix(&name, rows, self.config.hidden_size)
     }
 
-    /// Of attention, and of the feed-forward network.
+    /// Loads the attention norm and the feed-forward norm.
     fn norms(&mut self) -> Result<(Norm, Norm), Error> {
         let (architecture, hidden_size) = (self.config.architecture, self.config.hidden_size);
         let (attention, feed_forward) = match (architecture.kind, architecture.block) {

@@ -20,24 +20,24 @@ pub(crate) use forward::{Segment, Workspace};
 pub(crate) use heads::LOGIT_BATCH;
 pub use session::Session;
 
+use self::architecture::{Kind, Positions};
 use crate::gguf::Gguf;
 use crate::{Cpu, Error};
-use architecture::{Kind, Positions};
-use config::{Config, Keys};
+use config::{Config, MetadataKeys};
 use drover_kernels::{KvShape, KvType, Matrix, PAGE_TOKENS};
 use layer::{Layer, Norm};
 use rope::Rope;
 use tensors::Tensors;
 
-/// Holds its own copy of the weights: once it is loaded, the file may change or go.
+/// A loaded model. It holds its own copy of the weights, so the file may change or be deleted.
 pub struct Model {
     config: Config,
     embeddings: Matrix,
     positions: PositionEncoding,
-    /// After the last layer of a decoder, and before the first of an encoder.
+    /// The norm after a decoder's last layer, or before an encoder's first.
     outer_norm: Norm,
     layers: Vec<Layer>,
-    /// Absent if the embeddings serve for both.
+    /// The output head, or `None` if it is tied to the token embeddings.
     output: Option<Matrix>,
     classifier: Option<Classifier>,
     kv_type: KvType,
@@ -53,11 +53,12 @@ enum PositionEncoding {
 }
 
 impl Model {
+    /// Reads the weights from `file`, and repacks them for the kernels on `cpu`'s threads.
     pub fn load(file: &Gguf, cpu: &Cpu) -> Result<Self, Error> {
         let mut config = Config::read(file.metadata())?;
         let (architecture, hidden_size) = (config.architecture, config.hidden_size);
         let mut tensors = Tensors::new(file, &cpu.0)?;
-        let keys = Keys {
+        let keys = MetadataKeys {
             metadata: file.metadata(),
             prefix: architecture.name,
         };
@@ -109,7 +110,7 @@ impl Model {
         })
     }
 
-    /// An encoder keeps no cache, and stays as it is.
+    /// Sets the type of the KV cache. It has no effect on an encoder, which keeps no cache.
     pub fn with_kv_type(mut self, kv_type: KvType) -> Self {
         if self.generates() {
             self.kv_type = kv_type;
@@ -117,14 +118,17 @@ impl Model {
         self
     }
 
+    /// The type in which keys and values are cached.
     pub fn kv_type(&self) -> KvType {
         self.kv_type
     }
 
+    /// The file's `general.architecture`, such as `llama`.
     pub fn architecture(&self) -> &'static str {
         self.config.architecture.name
     }
 
+    /// The number of tokens in the vocabulary.
     pub fn vocab_size(&self) -> usize {
         self.embeddings.rows()
     }
@@ -175,6 +179,7 @@ impl Model {
         (bytes / self.kv_shape().page_bytes() as u64) as usize * PAGE_TOKENS
     }
 
+    /// Fails if any of the ids is outside the vocabulary.
     pub fn check_tokens(&self, tokens: &[u32]) -> Result<(), Error> {
         let vocabulary = self.vocab_size();
         match tokens.iter().find(|&&token| token as usize >= vocabulary) {
@@ -190,11 +195,11 @@ impl Model {
             head_dim,
             ..
         } = self.config;
-        // An encoder sees its whole input in one step, so its layers can take turns with one slot.
+        // An encoder sees its whole input in one step, so all layers can reuse one layer's memory.
         KvShape {
             layers: if self.generates() { layers } else { 1 },
             heads,
-            head_len: head_dim,
+            head_dim,
             kv_type: self.kv_type,
         }
     }

@@ -1,33 +1,28 @@
-//! Rotary position encoding. Sines and powers come from `libm`, which is the same everywhere.
+//! Rotary position embeddings (RoPE). Sines and powers come from `libm`, so that they have the same
+//! bits on every platform.
 
-use super::config::{Config, Keys, require};
+use super::architecture::Pairing;
+use super::config::{Config, MetadataKeys, require};
 use super::tensors::Tensors;
 use crate::Error;
 
-/// Which two dimensions of a head rotate together.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Pairing {
-    Adjacent,
-    Halves,
-}
-
 pub(super) struct Rope {
     pairing: Pairing,
-    /// Multiplies sines and cosines.
+    /// A factor on the sines and cosines (`rope.scaling.attn_factor`).
     magnitude: f32,
-    /// Radians a position, for each pair.
+    /// The RoPE frequency of each pair of dimensions, in radians for each position.
     frequencies: Vec<f32>,
-    /// LongRoPE's, for contexts above a length.
+    /// LongRoPE: the original context length, and the frequencies for longer contexts.
     long: Option<(usize, Vec<f32>)>,
-    /// For sliding layers, if they have their own.
+    /// The frequencies of the sliding-window layers, if those have their own base.
     sliding: Option<Vec<f32>>,
 }
 
 impl Rope {
-    pub fn load(
+    pub(super) fn load(
         pairing: Pairing,
         config: &Config,
-        keys: Keys,
+        keys: MetadataKeys,
         tensors: &mut Tensors,
     ) -> Result<Self, Error> {
         let head_dim = config.head_dim;
@@ -40,7 +35,7 @@ impl Rope {
             .get("rope.scaling.factor")?
             .or(keys.get("rope.scale_linear")?);
         let scaling = keys.get("rope.scaling.type")?.unwrap_or("linear");
-        let stretch = match scaling {
+        let scaling_factor = match scaling {
             "none" => 1.0,
             // Files without scaling often say so with a factor of zero.
             "linear" | "longrope" => factor.filter(|&factor: &f32| factor != 0.0).unwrap_or(1.0),
@@ -60,7 +55,7 @@ impl Rope {
         let (divisors, long) = if scaling == "longrope" || tensors.has("rope_factors_long") {
             let original = keys.size("rope.scaling.original_context_length", None)?;
             let long = tensors.vector("rope_factors_long.weight", len / 2)?;
-            let long = frequencies(len, base, stretch, Some(long))?;
+            let long = frequencies(len, base, scaling_factor, Some(long))?;
             let short = tensors.vector("rope_factors_short.weight", len / 2)?;
             (Some(short), Some((original, long)))
         } else {
@@ -68,29 +63,33 @@ impl Rope {
             (divisors, None)
         };
         let own_base = (config.architecture.windows).and_then(|windows| windows.rope_base);
-        let sliding_stretch = if own_base.is_some() { 1.0 } else { stretch };
+        let sliding_factor = if own_base.is_some() {
+            1.0
+        } else {
+            scaling_factor
+        };
         let sliding_base = keys.get("rope.freq_base_swa")?.or(own_base);
         Ok(Self {
             pairing,
             magnitude,
-            frequencies: frequencies(len, base, stretch, divisors)?,
+            frequencies: frequencies(len, base, scaling_factor, divisors)?,
             long,
             sliding: sliding_base
-                .map(|base| frequencies(len, base, sliding_stretch, None))
+                .map(|base| frequencies(len, base, sliding_factor, None))
                 .transpose()?,
         })
     }
 
     /// How many sines and cosines a position has, for all kinds of layer.
-    pub fn sin_cos_len(&self) -> usize {
+    pub(super) fn sin_cos_len(&self) -> usize {
         self.frequencies.len() + self.sliding.as_ref().map_or(0, Vec::len)
     }
 
     /// Writes each pair's sine and cosine at a position.
     ///
-    /// LongRoPE goes by the `context` that a sequence may reach, not by its length, which would
-    /// spoil the keys that are already cached.
-    pub fn sin_cos(&self, position: usize, context: usize, sin_cos: &mut [(f32, f32)]) {
+    /// LongRoPE's factors are chosen by `context`, the longest that a sequence may become. Choosing
+    /// by its current length would invalidate the keys that are already cached.
+    pub(super) fn sin_cos(&self, position: usize, context: usize, sin_cos: &mut [(f32, f32)]) {
         let frequencies = match &self.long {
             Some((original, long)) if context > *original => long,
             _ => &self.frequencies,
@@ -102,8 +101,8 @@ impl Rope {
         }
     }
 
-    /// Rotates a head of a layer that `slides` or not, by one position's `sin_cos`.
-    pub fn rotate(&self, sin_cos: &[(f32, f32)], slides: bool, head: &mut [f32]) {
+    /// Rotates one head by a position's `sin_cos`. `slides` is true in a sliding-window layer.
+    pub(super) fn rotate(&self, sin_cos: &[(f32, f32)], slides: bool, head: &mut [f32]) {
         let pairs = self.frequencies.len();
         let first = if slides { sin_cos.len() - pairs } else { 0 };
         let sin_cos = &sin_cos[first..][..pairs];
@@ -132,16 +131,18 @@ impl Rope {
 fn frequencies(
     len: usize,
     base: f32,
-    stretch: f32,
+    scaling_factor: f32,
     divisors: Option<Vec<f32>>,
 ) -> Result<Vec<f32>, Error> {
     let frequency = |pair: usize| {
         let divisor = divisors.as_ref().map_or(1.0, |divisors| divisors[pair]);
-        1.0 / libm::powf(base, (2 * pair) as f32 / len as f32) / divisor / stretch
+        1.0 / libm::powf(base, (2 * pair) as f32 / len as f32) / divisor / scaling_factor
     };
     let frequencies: Vec<_> = (0..len / 2).map(frequency).collect();
     require(frequencies.iter().all(|each| each.is_finite()), || {
-        format!("RoPE base {base}, scaling {stretch} or its factors give no finite frequencies")
+        format!(
+            "RoPE base {base}, scaling {scaling_factor} or its factors give no finite frequencies"
+        )
     })?;
     Ok(frequencies)
 }

@@ -8,6 +8,7 @@ use drover_kernels::{Compute, KvStore, PAGE_TOKENS, PageId};
 
 const STEP_TOKENS: usize = 256;
 
+/// One sequence with its own KV cache, run directly on a model.
 pub struct Session<'a> {
     model: &'a Model,
     compute: &'a Compute,
@@ -19,6 +20,7 @@ pub struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
+    /// Makes an empty session that can hold `context` tokens. Fails for an encoder.
     pub fn new(model: &'a Model, cpu: &'a Cpu, context: usize) -> Result<Self, Error> {
         if !model.generates() {
             let what = format!("predicting tokens with a {} encoder", model.architecture());

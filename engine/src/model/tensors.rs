@@ -39,7 +39,7 @@ pub(super) fn format_of(name: &str, dtype: TensorType) -> Result<Format, Error> 
     })
 }
 
-/// The bytes that repacking adds to so many values, as it pads some types' blocks.
+/// The bytes that repacking adds to a tensor of `values` elements. It pads some types' blocks.
 pub(super) fn growth(dtype: TensorType, values: usize) -> u64 {
     const SIDE: usize = 256;
     const LINE_BYTES: usize = 64;
@@ -50,7 +50,7 @@ pub(super) fn growth(dtype: TensorType, values: usize) -> u64 {
 }
 
 impl<'a> Tensors<'a> {
-    pub fn new(file: &'a Gguf, compute: &'a Compute) -> Result<Self, Error> {
+    pub(super) fn new(file: &'a Gguf, compute: &'a Compute) -> Result<Self, Error> {
         let mut lines = 0usize;
         for tensor in file.tensors() {
             let (columns, rows) = tensor.dims.split_first().unwrap_or((&1, &[]));
@@ -58,7 +58,8 @@ impl<'a> Tensors<'a> {
                 format_of(tensor.name, tensor.dtype)?,
                 rows.iter().product::<usize>(),
             );
-            // Room for two halves, each padded. What is not used is never touched.
+            // Reserves room for two padded halves, in case the tensor is fused. Memory that is not
+            // used is never touched, so it costs nothing.
             let half = Matrix::packed_lines(format, rows.div_ceil(2), *columns);
             lines = lines.saturating_add(half).saturating_add(half);
         }
@@ -89,7 +90,11 @@ impl<'a> Tensors<'a> {
         Ok(Some(tensor))
     }
 
-    pub fn optional_vector(&mut self, name: &str, len: usize) -> Result<Option<Vec<f32>>, Error> {
+    pub(super) fn optional_vector(
+        &mut self,
+        name: &str,
+        len: usize,
+    ) -> Result<Option<Vec<f32>>, Error> {
         let Some(tensor) = self.take(name, &[len])? else {
             return Ok(None);
         };
@@ -98,18 +103,18 @@ impl<'a> Tensors<'a> {
         Ok(Some(values))
     }
 
-    pub fn vector(&mut self, name: &str, len: usize) -> Result<Vec<f32>, Error> {
+    pub(super) fn vector(&mut self, name: &str, len: usize) -> Result<Vec<f32>, Error> {
         self.optional_vector(name, len)?
             .ok_or_else(|| Error::MissingTensor(name.into()))
     }
 
     /// Whether the file has `NAME.weight`.
-    pub fn has(&self, name: &str) -> bool {
+    pub(super) fn has(&self, name: &str) -> bool {
         self.file.tensor(&format!("{name}.weight")).is_some()
     }
 
-    /// `NAME.weight`, with `NAME.bias` if the file has one, as one matrix or as two of `rows` each.
-    pub fn stacked<const N: usize>(
+    /// Loads `NAME.weight`, and `NAME.bias` if there is one, as `N` matrices of `rows` rows each.
+    pub(super) fn stacked<const N: usize>(
         &mut self,
         name: &str,
         rows: usize,
@@ -137,11 +142,16 @@ impl<'a> Tensors<'a> {
         }))
     }
 
-    pub fn matrix(&mut self, name: &str, rows: usize, columns: usize) -> Result<Matrix, Error> {
+    pub(super) fn matrix(
+        &mut self,
+        name: &str,
+        rows: usize,
+        columns: usize,
+    ) -> Result<Matrix, Error> {
         self.stacked(name, rows, columns).map(|[matrix]| matrix)
     }
 
-    pub fn optional_matrix(
+    pub(super) fn optional_matrix(
         &mut self,
         name: &str,
         rows: usize,
@@ -151,14 +161,14 @@ impl<'a> Tensors<'a> {
     }
 
     /// An embedding table, which has as many rows as the file says.
-    pub fn table(&mut self, name: &str, columns: usize) -> Result<Matrix, Error> {
+    pub(super) fn table(&mut self, name: &str, columns: usize) -> Result<Matrix, Error> {
         let tensor = self.file.tensor(&format!("{name}.weight"));
         let rows = tensor.and_then(|tensor| tensor.dims.get(1).copied());
         self.matrix(name, rows.unwrap_or(1).max(1), columns)
     }
 
-    /// A tensor that nothing took means that the model would be run wrongly.
-    pub fn finish(self, architecture: &'static str) -> Result<(), Error> {
+    /// Fails if any tensor was left unused, since the model would then give wrong results.
+    pub(super) fn finish(self, architecture: &'static str) -> Result<(), Error> {
         match self
             .file
             .tensors()

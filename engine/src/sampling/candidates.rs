@@ -3,13 +3,13 @@
 use std::cmp::Ordering;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Candidate {
+pub(super) struct Candidate {
     pub token: u32,
     pub logit: f32,
 }
 
-/// Likeliest first, and the lower id on a tie.
-pub fn by_rank(a: &Candidate, b: &Candidate) -> Ordering {
+/// Orders candidates likeliest first, with the lower id first on a tie.
+pub(super) fn by_rank(a: &Candidate, b: &Candidate) -> Ordering {
     b.logit
         .partial_cmp(&a.logit)
         .unwrap_or(Ordering::Equal)
@@ -18,14 +18,14 @@ pub fn by_rank(a: &Candidate, b: &Candidate) -> Ordering {
 
 /// The `count` likeliest of the `allowed` tokens, or of all, in no order. Leaves out tokens whose
 /// logit is NaN or negative infinity.
-pub fn likeliest(logits: &[f32], allowed: Option<&[u32]>, count: usize) -> Vec<Candidate> {
+pub(super) fn likeliest(logits: &[f32], allowed: Option<&[u32]>, count: usize) -> Vec<Candidate> {
     if count == 0 {
         return Vec::new();
     }
     let mut best = Best {
         kept: Vec::new(),
         count,
-        bar: f32::NEG_INFINITY,
+        threshold: f32::NEG_INFINITY,
     };
     match allowed {
         Some(tokens) => tokens
@@ -37,7 +37,7 @@ pub fn likeliest(logits: &[f32], allowed: Option<&[u32]>, count: usize) -> Vec<C
                 // Without an early exit this is a few vector comparisons, and it is rarely true.
                 if run
                     .iter()
-                    .fold(false, |any, &logit| any | (logit > best.bar))
+                    .fold(false, |any, &logit| any | (logit > best.threshold))
                 {
                     (first..)
                         .zip(run)
@@ -53,13 +53,14 @@ pub fn likeliest(logits: &[f32], allowed: Option<&[u32]>, count: usize) -> Vec<C
 struct Best {
     kept: Vec<Candidate>,
     count: usize,
-    /// Ids ascend, so a later token must beat this to be among the best.
-    bar: f32,
+    /// The logit that a token must exceed to be kept. A tie loses, because ids come in ascending
+    /// order and the lower one wins.
+    threshold: f32,
 }
 
 impl Best {
     fn offer(&mut self, token: u32, logit: f32) {
-        if logit > self.bar {
+        if logit > self.threshold {
             self.kept.push(Candidate { token, logit });
             if self.kept.len() / 2 > self.count {
                 self.prune();
@@ -69,7 +70,7 @@ impl Best {
 
     fn prune(&mut self) {
         if self.kept.len() > self.count {
-            self.bar = self
+            self.threshold = self
                 .kept
                 .select_nth_unstable_by(self.count - 1, by_rank)
                 .1
@@ -79,8 +80,13 @@ impl Best {
     }
 }
 
-/// Keeps the fewest likeliest candidates whose weights reach `mass`, sorting only about as many.
-pub fn keep_mass(candidates: &mut Vec<Candidate>, mass: f64, weight: impl Fn(&Candidate) -> f64) {
+/// Top-p: keeps the fewest likeliest candidates whose weights add up to `mass`. It sorts only about
+/// as many as it keeps.
+pub(super) fn keep_mass(
+    candidates: &mut Vec<Candidate>,
+    mass: f64,
+    weight: impl Fn(&Candidate) -> f64,
+) {
     let (mut sorted, mut sum) = (0, 0.0);
     while sorted < candidates.len() {
         let rest = &mut candidates[sorted..];

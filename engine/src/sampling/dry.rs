@@ -8,12 +8,13 @@ use std::collections::BTreeMap;
 pub struct Dry {
     /// A token that follows `n` repeated ones loses `multiplier * base ^ (n - allowed_length)`.
     pub multiplier: f32,
+    /// How fast the penalty grows with the repetition's length.
     pub base: f32,
-    /// Shorter repetitions go unpunished.
+    /// Repetitions shorter than this are not penalized.
     pub allowed_length: usize,
     /// How many of the latest tokens, the prompt's included, are searched.
     pub window: usize,
-    /// No repetition reaches across one of these, and a token that holds one is never punished.
+    /// Strings that end a repetition. A token that contains one is never penalized.
     pub sequence_breakers: Vec<String>,
 }
 
@@ -30,7 +31,8 @@ impl Default for Dry {
 }
 
 impl Dry {
-    /// What to add to the logits of the tokens that could follow `history`. `piece` spells a token.
+    /// The DRY penalty of each token that would extend a repetition in `history`, as a logit bias.
+    /// `piece` gives a token's bytes.
     pub(crate) fn biases<'a>(
         &self,
         history: &[u32],

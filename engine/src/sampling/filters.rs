@@ -7,37 +7,38 @@ use super::candidates::{Candidate, by_rank, keep_mass};
 
 /// The candidates' probabilities, up to a common factor.
 #[derive(Clone, Copy)]
-pub struct Weights {
+pub(super) struct Weights {
     top: f32,
     temperature: f32,
 }
 
 impl Weights {
-    pub fn new(candidates: &[Candidate], temperature: f32) -> Self {
+    pub(super) fn new(candidates: &[Candidate], temperature: f32) -> Self {
         let logits = candidates.iter().map(|candidate| candidate.logit);
         let top = logits.fold(f32::NEG_INFINITY, f32::max);
         Self { top, temperature }
     }
 
-    pub fn of(self, candidate: &Candidate) -> f64 {
-        // Saying that the best weighs exactly one also covers an infinite logit.
+    pub(super) fn of(self, candidate: &Candidate) -> f64 {
+        // The top token's weight is set to exactly one, which avoids NaN if its logit is infinite.
         match candidate.logit == self.top {
             true => 1.0,
             false => f64::from(libm::expf((candidate.logit - self.top) / self.temperature)),
         }
     }
 
-    pub fn total(self, candidates: &[Candidate]) -> f64 {
+    pub(super) fn total(self, candidates: &[Candidate]) -> f64 {
         candidates.iter().map(|candidate| self.of(candidate)).sum()
     }
 }
 
-pub fn sort_by_id(candidates: &mut [Candidate]) {
+pub(super) fn sort_by_id(candidates: &mut [Candidate]) {
     candidates.sort_unstable_by_key(|candidate| candidate.token);
 }
 
-/// Keeps those whose surprise is nearest to the entropy, until they hold more than `typical_p`.
-pub fn typical(candidates: &mut Vec<Candidate>, typical_p: f32) {
+/// Typical-p: keeps the candidates whose surprise is nearest to the entropy, until their
+/// probability exceeds `typical_p`.
+pub(super) fn typical(candidates: &mut Vec<Candidate>, typical_p: f32) {
     let weights = Weights::new(candidates, 1.0);
     let total = weights.total(candidates);
     // Surprise minus entropy is the mean logit minus the candidate's own.
@@ -54,8 +55,8 @@ pub fn typical(candidates: &mut Vec<Candidate>, typical_p: f32) {
     sort_by_id(candidates);
 }
 
-/// Both at once, since min-p leaves top-p far fewer candidates to sort.
-pub fn top_p_and_min_p(candidates: &mut Vec<Candidate>, top_p: f32, min_p: f32) {
+/// Applies top-p and min-p together, since min-p leaves top-p far fewer candidates to sort.
+pub(super) fn top_p_and_min_p(candidates: &mut Vec<Candidate>, top_p: f32, min_p: f32) {
     let weights = Weights::new(candidates, 1.0);
     let mass = (top_p < 1.0).then(|| f64::from(top_p) * weights.total(candidates));
     if min_p > 0.0 {
@@ -68,8 +69,8 @@ pub fn top_p_and_min_p(candidates: &mut Vec<Candidate>, top_p: f32, min_p: f32) 
     }
 }
 
-/// Of those with a probability of `threshold` or more, keeps only the least likely.
-pub fn exclude_top_choices(candidates: &mut Vec<Candidate>, threshold: f32) {
+/// XTC: of the candidates with a probability of `threshold` or more, keeps only the least likely.
+pub(super) fn exclude_top_choices(candidates: &mut Vec<Candidate>, threshold: f32) {
     let weights = Weights::new(candidates, 1.0);
     let least = f64::from(threshold) * weights.total(candidates);
     let likely = candidates.iter().filter(|it| weights.of(it) >= least);

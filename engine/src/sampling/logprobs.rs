@@ -3,18 +3,23 @@
 use super::candidates::{by_rank, likeliest};
 use drover_kernels::Functions;
 
+/// A token and its log probability.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Logprob {
+    /// The token's id.
     pub token: u32,
+    /// The natural log of its probability.
     pub logprob: f32,
 }
 
+/// The log probabilities at one position.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Logprobs {
+    /// The token that was sampled, or that the prompt has there.
     pub chosen: Logprob,
-    /// Likeliest first.
+    /// The likeliest tokens, in descending order.
     pub top: Vec<Logprob>,
 }
 
@@ -24,14 +29,14 @@ pub(crate) struct Distribution<'a> {
 }
 
 impl<'a> Distribution<'a> {
-    pub fn new(functions: Functions, logits: &'a [f32]) -> Self {
+    pub(crate) fn new(functions: Functions, logits: &'a [f32]) -> Self {
         Self {
             logits,
             log_total: functions.log_sum_exp(logits),
         }
     }
 
-    pub fn report(&self, chosen: u32, top: usize) -> Logprobs {
+    pub(crate) fn report(&self, chosen: u32, top: usize) -> Logprobs {
         let of = |token: u32| Logprob {
             token,
             logprob: self.logits[token as usize] - self.log_total,

@@ -18,34 +18,46 @@ pub(crate) use sampler::Sampler;
 
 use crate::gguf::{self, Metadata};
 
-/// A damaged model gives infinities or NaN, from which any token could be drawn.
+/// Whether no value is NaN or infinite. A damaged model gives such logits, and sampling from them
+/// would pick any token.
 pub(crate) fn are_finite(values: &[f32]) -> bool {
     // With no early exit, this compiles to vector instructions.
     (values.iter()).fold(true, |all, value| all & value.is_finite())
 }
 
+/// The sampling parameters of a request. They mean what they do in llama.cpp.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Sampling {
+    /// The seed of the random numbers. The same seed gives the same answer.
     pub seed: u64,
-    /// Zero or less takes the likeliest token.
+    /// Divides the logits. Zero or less is greedy decoding.
     pub temperature: f32,
-    /// Zero keeps every token.
+    /// Keeps only this many of the likeliest tokens. Zero keeps every token.
     pub top_k: usize,
+    /// Keeps the fewest likeliest tokens whose probabilities add up to this. One turns it off.
     pub top_p: f32,
+    /// Drops tokens whose probability is below this fraction of the top token's. Zero turns it off.
     pub min_p: f32,
     /// Locally typical sampling (Meister et al., 2022). One turns it off.
     pub typical_p: f32,
-    /// How often XTC ("exclude top choices") drops the tokens above its threshold, but the last.
+    /// The chance that XTC ("exclude top choices") is applied to a token. Zero turns it off.
     pub xtc_probability: f32,
+    /// XTC drops all tokens with at least this probability, except the least likely of them.
     pub xtc_threshold: f32,
+    /// The DRY repetition penalty.
     pub dry: Dry,
+    /// Subtracted from the logit of each token that occurs in the penalty window.
     pub presence_penalty: f32,
+    /// Subtracted from a token's logit once for each time that it occurs in the penalty window.
     pub frequency_penalty: f32,
+    /// Divides the positive logits of tokens in the penalty window, and multiplies the negative.
     pub repeat_penalty: f32,
     /// How many of the latest tokens, the prompt's included, the penalties see.
     pub penalty_window: usize,
+    /// Token ids, each with a value that is added to its logit.
     pub logit_bias: Vec<(u32, f32)>,
+    /// Whether end tokens are banned, so that the answer runs to its length limit.
     pub ignore_eos: bool,
 }
 
@@ -73,7 +85,7 @@ impl Default for Sampling {
 }
 
 impl Sampling {
-    /// The defaults, with those that the model file states in their place.
+    /// The defaults, overridden by the model file's `general.sampling.*` keys.
     pub fn from_metadata(metadata: &Metadata) -> Result<Self, gguf::Error> {
         let float = |key: &str| metadata.get::<f32>(&format!("general.sampling.{key}"));
         let integer = |key: &str| metadata.get::<i32>(&format!("general.sampling.{key}"));

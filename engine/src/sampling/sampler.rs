@@ -1,4 +1,4 @@
-//! One choice's sampler. It keeps no state, so an answer can be taken up at any position.
+//! One choice's sampler. It keeps no state, so an answer can be resumed at any position.
 
 use std::sync::Arc;
 
@@ -14,17 +14,17 @@ pub(crate) struct Sampler {
     pub choice: u32,
 }
 
-/// What a random number is for. Each use has a sequence of its own.
+/// What a random number is used for. Each use has its own stream of numbers.
 #[derive(Clone, Copy)]
-enum Lottery {
+enum RandomUse {
     Token = 0,
     Xtc = 1,
 }
 
 impl Sampler {
-    /// The token to follow `history`. `biases` hold for this token alone, and come after the
-    /// penalties. Reads only `allowed` logits, and leaves all as they were.
-    pub fn pick(
+    /// Samples the token that follows `history`. `biases` apply to this token only, after the
+    /// penalties. It reads only the `allowed` logits, and restores any that it changes.
+    pub(crate) fn pick(
         &self,
         logits: &mut [f32],
         allowed: Option<&[u32]>,
@@ -47,7 +47,7 @@ impl Sampler {
             logits[token as usize] = logit;
         }
         match candidates[..] {
-            // Every token is banned, or the model is broken. The grammar's word stands.
+            // Every token is banned, or the model is broken. Pick one that the grammar allows.
             [] => allowed.map_or(0, |tokens| tokens[0]),
             [only] => only.token,
             _ => {
@@ -90,7 +90,7 @@ impl Sampler {
         }
         filters::top_p_and_min_p(candidates, settings.top_p, settings.min_p);
         let chance = f64::from(settings.xtc_probability);
-        if chance > 0.0 && self.uniform(Lottery::Xtc, position) < chance {
+        if chance > 0.0 && self.uniform(RandomUse::Xtc, position) < chance {
             filters::exclude_top_choices(candidates, settings.xtc_threshold);
         }
     }
@@ -101,7 +101,7 @@ impl Sampler {
             candidates.iter().min_by(|a, b| by_rank(a, b))
         } else {
             let weights = Weights::new(candidates, temperature);
-            let mut left = self.uniform(Lottery::Token, position) * weights.total(candidates);
+            let mut left = self.uniform(RandomUse::Token, position) * weights.total(candidates);
             candidates.iter().find(|candidate| {
                 left -= weights.of(candidate);
                 left < 0.0
@@ -110,11 +110,11 @@ impl Sampler {
         drawn.unwrap_or(&candidates[candidates.len() - 1]).token
     }
 
-    /// In `[0, 1)`.
-    fn uniform(&self, lottery: Lottery, position: usize) -> f64 {
+    /// A random number in `[0, 1)` that depends only on the seed, choice, use and position.
+    fn uniform(&self, purpose: RandomUse, position: usize) -> f64 {
         let mut key = [0; 32];
         key[..8].copy_from_slice(&self.settings.seed.to_le_bytes());
-        key[8] = lottery as u8;
+        key[8] = purpose as u8;
         let mut rng = ChaCha8Rng::from_seed(key);
         rng.set_stream(self.choice.into());
         rng.set_word_pos(2 * position as u128);

@@ -11,11 +11,12 @@ use super::state::SchedulerState;
 use crate::request::Rejection;
 use crate::sequence::{Sequence, SequenceGroup};
 
-/// How long an idle engine refuses deadlines before it doubts its own estimates.
+/// How long an idle engine refuses requests for their deadlines before it admits one as a probe.
 const PROBE_AFTER: Duration = Duration::from_secs(2);
 
-/// A resumed request is always admitted: its client has been given part of the answer.
-pub fn admit(
+/// Queues a request, or refuses it. A resumed request is always admitted, because its client
+/// already has part of the answer.
+pub(super) fn admit(
     state: &mut SchedulerState,
     group: Arc<SequenceGroup>,
     sequences: Vec<Sequence>,
@@ -30,7 +31,7 @@ pub fn admit(
 }
 
 /// Gives each of a request's sequences the work that it is expected to take.
-pub fn estimate(
+pub(super) fn estimate(
     state: &SchedulerState,
     group: Arc<SequenceGroup>,
     sequences: Vec<Sequence>,
@@ -64,7 +65,7 @@ fn check_room(
     let Some(deadline) = caller.deadline else {
         return Ok(());
     };
-    let (commitments, place) = line_up(state, request);
+    let (commitments, place) = start_order(state, request);
     let check = DeadlineCheck {
         step_time: &state.step_time,
         slots,
@@ -92,9 +93,10 @@ fn check_room(
     }
 }
 
-/// All work in the order in which it would start if `new` came in, and the place of `new`.
-fn line_up(state: &SchedulerState, new: &Waiting) -> (Vec<Commitment>, usize) {
-    let (waiting, ahead) = state.queue.line_up(new);
+/// Lists all work in the order in which it would start if `new` were admitted, and gives the index
+/// of `new` in that list.
+fn start_order(state: &SchedulerState, new: &Waiting) -> (Vec<Commitment>, usize) {
+    let (waiting, ahead) = state.queue.start_order(new);
     let (mut all, client) = (state.running.clone(), new.group.caller.client);
     let may_pass = new.takes_slots() && waiting.iter().all(|it| it.group.caller.client != client);
     let holders = state
@@ -115,8 +117,10 @@ fn line_up(state: &SchedulerState, new: &Waiting) -> (Vec<Commitment>, usize) {
     (all, place)
 }
 
-/// Estimates are corrected only by running work, so after one slow spell an idle engine could refuse
-/// for ever. Once it has refused for a while, it admits a near miss or lowers its expected length.
+/// Whether an idle engine should admit a request that it forecasts to be late.
+///
+/// Only running work corrects the estimates, so after one slow period an idle engine could refuse
+/// for ever. After `PROBE_AFTER` it admits a near miss, or else lowers its expected answer length.
 fn admits_as_probe(state: &mut SchedulerState, is_near_miss: bool, now: Instant) -> bool {
     if now - *state.refusing_since.get_or_insert(now) <= PROBE_AFTER {
         return false;

@@ -1,4 +1,4 @@
-//! The running sequences: plans each step for them, and takes stock after it.
+//! The running batch: plans each step, and updates the sequences after it.
 
 use std::mem;
 use std::ops::Range;
@@ -14,13 +14,14 @@ use crate::plan::{Chunk, Plan};
 use crate::request::{Failure, FinishReason};
 use crate::sequence::{Role, Sequence};
 
-/// A decoding sequence with more to compute than this, forced or preempted, counts as a prompt.
+/// A decoding sequence with more uncomputed tokens than this is scheduled like a prompt. That
+/// happens after a grammar forces tokens, or after preemption.
 const MAX_DECODE_TOKENS: usize = 16;
 const MAX_DRAFT_TOKENS: usize = 7;
 
 #[derive(Default)]
-pub struct Batch {
-    /// Oldest first, but that one client's many answers do not all come before another's first.
+pub(super) struct Batch {
+    /// The running sequences, oldest first, but interleaved by client (see `slots::start`).
     pub running: Vec<Sequence>,
     acceptance: AcceptanceRates,
     /// This step's prompt lookups, each with its sequence's index and length, to be scored after it.
@@ -29,7 +30,7 @@ pub struct Batch {
 
 impl Batch {
     /// Plans the next step, or returns `None` if nothing is running or waiting.
-    pub fn schedule(&mut self, state: &mut SchedulerState, now: Instant) -> Option<Plan> {
+    pub(super) fn schedule(&mut self, state: &mut SchedulerState, now: Instant) -> Option<Plan> {
         self.drop_unwanted(state, now);
         slots::start_waiting(&mut self.running, state);
         let page_copies = paging::assign_pages(&mut self.running, state, now);
@@ -41,7 +42,7 @@ impl Batch {
     }
 
     /// Accounts for a plan that ran during `time`, and takes out the sequences that are done.
-    pub fn complete(
+    pub(super) fn complete(
         &mut self,
         state: &mut SchedulerState,
         plan: &Plan,
@@ -71,16 +72,18 @@ impl Batch {
         finished
     }
 
-    /// Tokens that a grammar forces at the start are held back until the prompt has been computed.
-    pub fn flush_events(&mut self, mut finished: Vec<Sequence>) {
+    /// Sends the callers their events. Tokens that a grammar forces at the start of an answer are
+    /// held back until its prompt has been computed.
+    pub(super) fn flush_events(&mut self, mut finished: Vec<Sequence>) {
         let decoding = self.running.iter_mut().filter(|it| it.is_decoding());
         decoding
             .chain(&mut finished)
             .for_each(Sequence::flush_events);
     }
 
-    /// After a panic, which may have left any page half written.
-    pub fn abort(&mut self, state: &mut SchedulerState) {
+    /// Fails all running sequences and empties the cache. It is called after a panic, which may
+    /// have left any page half written.
+    pub(super) fn abort(&mut self, state: &mut SchedulerState) {
         state.cache.clear();
         state.running.clear();
         self.lookups.clear();
@@ -97,7 +100,8 @@ impl Batch {
             if sequence.group.is_overdue(now) {
                 update_margin(&sequence, state, now);
                 if let Some(generator) = sequence.generator() {
-                    // Half as much again, as `Generator::expected_tokens` assumes of a long answer.
+                    // Assumes that the answer would have been 1.5 times as long, as
+                    // `Generator::expected_tokens` does.
                     let expected = generator.generated(&sequence.data) * 3 / 2;
                     state.step_time.observe_answer(expected, 0, true);
                 }
@@ -180,7 +184,8 @@ impl Batch {
         fits.then(|| draft.to_vec())
     }
 
-    /// Admission runs on other threads, and sees the running sequences only through this.
+    /// Copies the running sequences' remaining work into the shared state, where admission reads it
+    /// from other threads.
     fn publish_load(&self, state: &mut SchedulerState) {
         let commitment = |it: &Sequence| {
             Commitment::new(
@@ -235,7 +240,8 @@ fn finish(sequence: &mut Sequence, state: &mut SchedulerState, now: Instant) {
     }
 }
 
-/// Only a sequence that was admitted on a forecast shows how good the forecasts are.
+/// Adjusts the deadline margin by whether this sequence met its deadline. Only sequences that were
+/// admitted on a forecast count.
 fn update_margin(sequence: &Sequence, state: &mut SchedulerState, now: Instant) {
     let group = &sequence.group;
     if sequence.takes_slot() && group.caller.deadline.is_some() && !group.resumed {

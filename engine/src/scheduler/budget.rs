@@ -2,7 +2,7 @@
 
 use super::step_time::StepTimeModel;
 
-pub const MAX_STEP_TOKENS: usize = 256;
+pub(super) const MAX_STEP_TOKENS: usize = 256;
 /// Below this many, a step spends its time reading weights rather than multiplying.
 const MIN_PREFILL_TOKENS: usize = 32;
 /// What prompts may add to the pause between two tokens of an answer.
@@ -13,7 +13,7 @@ const STEP_SECONDS: f64 = 1.0;
 const TILE_TOKENS: usize = 8;
 
 /// How many prompt tokens a step may take.
-pub fn prefill_budget(step_time: &StepTimeModel, beside_decoding: bool) -> usize {
+pub(super) fn prefill_budget(step_time: &StepTimeModel, beside_decoding: bool) -> usize {
     let seconds = match beside_decoding {
         true => DECODE_PAUSE_SECONDS,
         false => STEP_SECONDS,
@@ -21,11 +21,16 @@ pub fn prefill_budget(step_time: &StepTimeModel, beside_decoding: bool) -> usize
     ((seconds / step_time.prefill_token) as usize).clamp(MIN_PREFILL_TOKENS, MAX_STEP_TOKENS)
 }
 
-/// Divides `budget` among prompts that have these `lengths` left, oldest first.
+/// Divides `budget` among prompts with these `lengths` left, which are listed oldest first.
 ///
-/// The oldest is sure of half. The shortest share the rest, and so pass a long one. Prompts that
-/// cannot be `chunked` are taken whole, for as long as some of the budget is left.
-pub fn share(budget: usize, decode_tokens: usize, lengths: &[usize], chunked: bool) -> Vec<usize> {
+/// The oldest is guaranteed half. The rest goes to the shortest, so they can overtake a long one.
+/// If `chunked` is false, prompts are taken whole for as long as any budget is left.
+pub(super) fn share(
+    budget: usize,
+    decode_tokens: usize,
+    lengths: &[usize],
+    chunked: bool,
+) -> Vec<usize> {
     let budget = budget - (budget + decode_tokens) % TILE_TOKENS;
     let mut shortest_first: Vec<_> = (0..lengths.len()).map(|index| (index, budget)).collect();
     shortest_first.sort_by_key(|&(index, _)| lengths[index]);

@@ -9,14 +9,14 @@ use crate::request::Caller;
 
 /// Work that the engine has taken on, with its client and its deadline.
 #[derive(Clone, Copy, Debug)]
-pub struct Commitment {
+pub(super) struct Commitment {
     pub job: Job,
     pub client: u64,
     pub deadline: Option<Instant>,
 }
 
 impl Commitment {
-    pub fn new(caller: &Caller, work: Work, streams: usize) -> Self {
+    pub(super) fn new(caller: &Caller, work: Work, streams: usize) -> Self {
         Self {
             job: Job { work, streams },
             client: caller.client,
@@ -26,35 +26,35 @@ impl Commitment {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Verdict {
+pub(super) enum Verdict {
     Fits,
     /// It would take this many seconds.
     TooSlow(f64),
     MakesOthersLate,
 }
 
-/// The factor by which forecasts are stretched on a busy engine. Speeds swing and answers outrun
-/// their expected length, so it is learned: it settles where one answer in `HITS_PER_MISS` is late.
+/// The safety factor on a busy engine's forecasts. Speeds vary and answers run longer than
+/// expected, so it adapts: it settles where one answer in `HITS_PER_MISS` is late.
 #[derive(Clone, Copy, Debug)]
-pub struct DeadlineMargin(f64);
+pub(super) struct DeadlineMargin(f64);
 
 impl DeadlineMargin {
-    pub const LEAST: Self = Self(1.15);
+    pub(super) const LEAST: Self = Self(1.15);
     const MOST: f64 = 2.0;
     const RISE: f64 = 1.04;
     const HITS_PER_MISS: f64 = 40.0;
 
-    pub fn missed(&mut self) {
+    pub(super) fn missed(&mut self) {
         self.0 = (self.0 * Self::RISE).min(Self::MOST);
     }
 
-    pub fn met(&mut self) {
+    pub(super) fn met(&mut self) {
         self.0 = (self.0 / Self::RISE.powf(1.0 / Self::HITS_PER_MISS)).max(Self::LEAST.0);
     }
 }
 
 /// Forecasts all work with a new request and without it.
-pub struct DeadlineCheck<'a> {
+pub(super) struct DeadlineCheck<'a> {
     pub step_time: &'a StepTimeModel,
     pub slots: usize,
     pub margin: DeadlineMargin,
@@ -62,8 +62,8 @@ pub struct DeadlineCheck<'a> {
 }
 
 impl DeadlineCheck<'_> {
-    /// Judges the newcomer at `place` among `commitments`, which are in the order of their starts.
-    pub fn judge(&self, commitments: &[Commitment], place: usize) -> Verdict {
+    /// Judges the new request, which is at index `place`. `commitments` are in starting order.
+    pub(super) fn judge(&self, commitments: &[Commitment], place: usize) -> Verdict {
         let jobs = || commitments.iter().map(|commitment| commitment.job);
         let with = finish_seconds(jobs(), self.step_time, self.slots);
         // An idle engine has nothing to lose by trying.
@@ -83,7 +83,8 @@ impl DeadlineCheck<'_> {
         for commitment in commitments {
             *held.entry(commitment.client).or_default() += 1;
         }
-        // A client that has filled the engine cannot keep the others out with its deadlines.
+        // Requests of a client that holds over twice the new client's share are not protected, or
+        // one client could keep all others out with its deadlines.
         let fair_share = 2 * held[&commitments[place].client];
         let harmed = |(commitment, (&with, &without)): (&Commitment, (&f64, &f64))| {
             let left = self.seconds_left(commitment);

@@ -8,7 +8,7 @@
 const LONGEST_MATCH: usize = 8;
 
 /// An earlier occurrence of a sequence's latest tokens.
-pub struct PromptLookup {
+pub(super) struct PromptLookup {
     /// Where the tokens that followed it begin.
     from: usize,
     /// How many matching tokens the model chose itself. Text that a grammar forced matches every
@@ -18,7 +18,7 @@ pub struct PromptLookup {
 
 impl PromptLookup {
     /// Takes the longest earlier match of the sequence's end, and the latest among equals.
-    pub fn find(tokens: &[u32], sampled_run: usize) -> Option<Self> {
+    pub(super) fn find(tokens: &[u32], sampled_run: usize) -> Option<Self> {
         let matched = |from: usize| {
             let pairs = tokens[..from].iter().rev().zip(tokens.iter().rev());
             pairs
@@ -33,13 +33,13 @@ impl PromptLookup {
         })
     }
 
-    pub fn first(&self, tokens: &[u32]) -> u32 {
+    pub(super) fn first(&self, tokens: &[u32]) -> u32 {
         tokens[self.from]
     }
 }
 
 /// How often a lookup's first token has lately been right, for each amount of evidence.
-pub struct AcceptanceRates([f64; LONGEST_MATCH + 1]);
+pub(super) struct AcceptanceRates([f64; LONGEST_MATCH + 1]);
 
 impl Default for AcceptanceRates {
     fn default() -> Self {
@@ -48,13 +48,13 @@ impl Default for AcceptanceRates {
 }
 
 impl AcceptanceRates {
-    pub fn observe(&mut self, lookup: &PromptLookup, right: bool) {
+    pub(super) fn observe(&mut self, lookup: &PromptLookup, right: bool) {
         let rate = &mut self.0[lookup.evidence];
         *rate += 0.05 * (f64::from(u8::from(right)) - *rate);
     }
 
     /// The looked-up tokens whose chance of being accepted is above `break_even`.
-    pub fn draft<'a>(
+    pub(super) fn draft<'a>(
         &self,
         lookup: &PromptLookup,
         tokens: &'a [u32],

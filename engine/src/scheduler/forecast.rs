@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 use super::budget::prefill_budget;
 use super::step_time::{StepTimeModel, Work};
 
-/// What is left of a running sequence, or a waiting request.
+/// The remaining work of a running sequence, or of a waiting request.
 #[derive(Clone, Copy, Debug)]
-pub struct Job {
+pub(super) struct Job {
     pub work: Work,
     /// The answers that share `work.output`. Passages have none, and take no slot.
     pub streams: usize,
@@ -16,33 +16,33 @@ pub struct Job {
 /// Fewer tokens than this are rounding errors.
 const NOTHING: f64 = 1e-6;
 
-/// Passages have no slots to wait for, but only a few requests' are computed side by side.
+/// How many requests' passages the forecast computes side by side. Passages need no slot.
 const PASSAGE_JOBS: usize = 8;
 
 struct Running {
     index: usize,
     left: Work,
     slots: usize,
-    /// The tokens that it gets in each step, until some job ends its prompt or its answer.
+    /// The tokens that it gets in each step, until the next job finishes its prompt or answer.
     share: f64,
 }
 
 impl Running {
-    fn is_reading(&self) -> bool {
+    fn is_prefilling(&self) -> bool {
         self.left.prompt > NOTHING
     }
 
     fn tokens(&mut self) -> &mut f64 {
-        match self.is_reading() {
+        match self.is_prefilling() {
             true => &mut self.left.prompt,
             false => &mut self.left.output,
         }
     }
 }
 
-/// Seconds until each of `jobs` is done, if they take the slots in this order. It follows the
-/// scheduler's own plan, many steps at a time.
-pub fn finish_seconds(
+/// The seconds until each of `jobs` is done, if they take slots in this order. It simulates the
+/// scheduler, many steps at a time.
+pub(super) fn finish_seconds(
     jobs: impl IntoIterator<Item = Job>,
     step_time: &StepTimeModel,
     slots: usize,
@@ -92,14 +92,14 @@ pub fn finish_seconds(
 fn share_a_step(running: &mut [Running], step_time: &StepTimeModel) -> f64 {
     let mut streams = 0.0;
     for job in running.iter_mut() {
-        job.share = if job.is_reading() {
+        job.share = if job.is_prefilling() {
             0.0
         } else {
             job.slots as f64
         };
         streams += job.share;
     }
-    let prompts = || (0..running.len()).filter(|&index| running[index].is_reading());
+    let prompts = || (0..running.len()).filter(|&index| running[index].is_prefilling());
     let length = |&index: &usize| running[index].left.prompt;
     let shortest = prompts().min_by(|a, b| length(a).total_cmp(&length(b)));
     let mut seconds = step_time.step_per_token() + streams * step_time.decode_token;

@@ -17,7 +17,7 @@ pub struct Intake(Arc<Shared>);
 struct Shared {
     model: Arc<Model>,
     end_tokens: Arc<[u32]>,
-    /// A copy of the state's, which can be read without the lock.
+    /// A copy of `SchedulerState::limits`, which can be read without the lock.
     limits: Limits,
     state: Mutex<SchedulerState>,
 }
@@ -32,7 +32,7 @@ impl Intake {
         }))
     }
 
-    /// A poisoned lock is taken too, since the step loop repairs the state after a panic.
+    /// Locks the state. A poisoned lock is accepted, since the step loop repairs it after a panic.
     pub(super) fn state(&self) -> MutexGuard<'_, SchedulerState> {
         self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -21,7 +21,7 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// With a pool that holds every slot's longest sequence.
+    /// Limits whose KV pool can hold a full context for every slot.
     pub fn new(context: usize, slots: usize) -> Self {
         let kv_tokens = context.next_multiple_of(PAGE_TOKENS).saturating_mul(slots);
         Self {

@@ -12,7 +12,7 @@ use crate::sequence::Sequence;
 ///
 /// When pages run out, the last sequences are preempted. They keep their slots and their
 /// tokens, and later recompute whatever the prefix cache has lost by then.
-pub fn assign_pages(
+pub(super) fn assign_pages(
     running: &mut [Sequence],
     state: &mut SchedulerState,
     now: Instant,
@@ -54,7 +54,8 @@ fn attach(
     copies: &mut Vec<(PageId, PageId)>,
     now: Instant,
 ) -> bool {
-    // Each earlier answer is left a page to grow into, or it would preempt this one straight away.
+    // Leaves a free page for each earlier answer to grow into. Otherwise one of them would preempt
+    // this sequence straight away.
     let spare = running[..index]
         .iter()
         .filter_map(Sequence::generator)

@@ -15,14 +15,14 @@ use crate::sequence::{Sequence, SequenceGroup};
 const SHARE_OF_FREE_ROOM: usize = 8;
 
 /// The sequences of one request that have yet to start, each with its expected work.
-pub struct Waiting {
+pub(super) struct Waiting {
     pub group: Arc<SequenceGroup>,
     pub work: Work,
     sequences: VecDeque<(Sequence, Work)>,
 }
 
 impl Waiting {
-    pub fn new(group: Arc<SequenceGroup>, sequences: VecDeque<(Sequence, Work)>) -> Self {
+    pub(super) fn new(group: Arc<SequenceGroup>, sequences: VecDeque<(Sequence, Work)>) -> Self {
         Self {
             group,
             work: sequences.iter().map(|&(_, work)| work).sum(),
@@ -30,13 +30,13 @@ impl Waiting {
         }
     }
 
-    pub fn commitment(&self) -> Commitment {
+    pub(super) fn commitment(&self) -> Commitment {
         let streams = self.sequences.len() * usize::from(self.takes_slots());
         Commitment::new(&self.group.caller, self.work, streams)
     }
 
-    /// The sequences of one request are all of a kind.
-    pub fn takes_slots(&self) -> bool {
+    /// Whether its sequences need slots. They all do or none does, so the first one decides.
+    pub(super) fn takes_slots(&self) -> bool {
         let first = self.sequences.front();
         first.is_some_and(|(first, _)| first.takes_slot())
     }
@@ -50,18 +50,18 @@ impl Waiting {
 type Lane = VecDeque<Waiting>;
 
 #[derive(Default)]
-pub struct FairQueue {
+pub(super) struct FairQueue {
     /// Resumed requests, and the rest of those that have already waited once.
     urgent: Lane,
     rotation: VecDeque<Lane>,
 }
 
 impl FairQueue {
-    pub fn requests(&self) -> impl Iterator<Item = &Waiting> {
+    pub(super) fn requests(&self) -> impl Iterator<Item = &Waiting> {
         self.urgent.iter().chain(self.rotation.iter().flatten())
     }
 
-    pub fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.urgent.len() + self.rotation.iter().map(Lane::len).sum::<usize>()
     }
 
@@ -70,7 +70,7 @@ impl FairQueue {
         (self.rotation.iter()).position(|lane| key(&lane[0]) == key(request))
     }
 
-    pub fn has_room_for(&self, client: u64, limit: usize) -> bool {
+    pub(super) fn has_room_for(&self, client: u64, limit: usize) -> bool {
         let own = self
             .rotation
             .iter()
@@ -79,8 +79,9 @@ impl FairQueue {
         own.map(Lane::len).sum::<usize>() < free.saturating_mul(SHARE_OF_FREE_ROOM)
     }
 
-    /// The requests in the order of their turns, and the place of a new one among them.
-    pub fn line_up(&self, new: &Waiting) -> (Vec<&Waiting>, usize) {
+    /// Lists the waiting requests in the order in which they would start, and gives the index that
+    /// `new` would have among them.
+    pub(super) fn start_order(&self, new: &Waiting) -> (Vec<&Waiting>, usize) {
         let mut turns: Vec<_> = (self.rotation.iter().enumerate())
             .flat_map(|(lane, requests)| {
                 (0..)
@@ -96,7 +97,7 @@ impl FairQueue {
         (self.urgent.iter().chain(in_turn).collect(), place)
     }
 
-    pub fn push(&mut self, request: Waiting) {
+    pub(super) fn push(&mut self, request: Waiting) {
         if request.sequences.is_empty() {
             return;
         }
@@ -107,15 +108,15 @@ impl FairQueue {
         }
     }
 
-    /// For the rest of a request that has already waited once.
-    pub fn push_first(&mut self, request: Waiting) {
+    /// Queues the rest of a request that has already waited once, ahead of all others.
+    pub(super) fn push_first(&mut self, request: Waiting) {
         if !request.sequences.is_empty() {
             self.urgent.push_front(request);
         }
     }
 
-    /// For a sequence that gave up its slot. It is the next of its client's to start.
-    pub fn push_paused(&mut self, sequence: Sequence, work: Work) {
+    /// Queues a sequence that gave up its slot, as the next of its client's to start.
+    pub(super) fn push_paused(&mut self, sequence: Sequence, work: Work) {
         let request = Waiting::new(Arc::clone(&sequence.group), [(sequence, work)].into());
         let Some(lane) = self.lane_of(&request).map(|lane| &mut self.rotation[lane]) else {
             return self.rotation.push_back([request].into());
@@ -127,17 +128,24 @@ impl FairQueue {
         (request.sequences.into_iter()).for_each(|paused| lane[0].sequences.push_front(paused));
     }
 
-    pub fn has_urgent(&self) -> bool {
+    pub(super) fn has_urgent(&self) -> bool {
         !self.urgent.is_empty()
     }
 
     /// Takes the next urgent sequence, if `may_start` agrees.
-    pub fn pop_urgent_if(&mut self, may_start: impl Fn(&Sequence) -> bool) -> Option<Sequence> {
+    pub(super) fn pop_urgent_if(
+        &mut self,
+        may_start: impl Fn(&Sequence) -> bool,
+    ) -> Option<Sequence> {
         pop_if(&mut self.urgent, may_start)
     }
 
-    /// Takes a sequence from the first lane whose next `may_start`, and sends that lane to the back.
-    pub fn pop_in_turn_if(&mut self, may_start: impl Fn(&Sequence) -> bool) -> Option<Sequence> {
+    /// Takes the next sequence of the first lane for which `may_start` agrees, and moves that lane
+    /// to the back of the rotation.
+    pub(super) fn pop_in_turn_if(
+        &mut self,
+        may_start: impl Fn(&Sequence) -> bool,
+    ) -> Option<Sequence> {
         let mut lanes = self.rotation.iter_mut().enumerate();
         let (index, sequence) =
             lanes.find_map(|(index, lane)| Some((index, pop_if(lane, &may_start)?)))?;
@@ -146,7 +154,7 @@ impl FairQueue {
         Some(sequence)
     }
 
-    pub fn retain(&mut self, keep: impl Fn(&SequenceGroup) -> bool) {
+    pub(super) fn retain(&mut self, keep: impl Fn(&SequenceGroup) -> bool) {
         self.urgent.retain(|request| keep(&request.group));
         self.rotation.retain_mut(|lane| {
             lane.retain(|request| keep(&request.group));

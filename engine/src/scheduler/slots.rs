@@ -8,15 +8,17 @@ use super::state::SchedulerState;
 use crate::sequence::Sequence;
 
 /// How many slots each client holds.
-pub struct Shares {
+pub(super) struct Shares {
     held: HashMap<u64, usize>,
-    /// The place of the youngest sequence among the clients that hold most, and how many they hold.
+    /// The youngest sequence of the clients that hold the most slots: its index among the running
+    /// sequences, and that number of slots.
     largest: Option<(usize, usize)>,
 }
 
 impl Shares {
-    /// Takes each slot's holder, in order: its place among the running, and its client.
-    pub fn new(holders: impl Iterator<Item = (usize, u64)> + Clone) -> Self {
+    /// `holders` gives each slot's sequence, in order, as its index among the running and its
+    /// client.
+    pub(super) fn new(holders: impl Iterator<Item = (usize, u64)> + Clone) -> Self {
         let mut held = HashMap::<u64, usize>::new();
         for (_, client) in holders.clone() {
             *held.entry(client).or_default() += 1;
@@ -26,16 +28,16 @@ impl Shares {
         Self { held, largest }
     }
 
-    /// The place of the sequence that should give its slot to `client`. A share must be larger by
-    /// two, or the slot would pass back and forth.
-    pub fn gives_way_to(&self, client: u64) -> Option<usize> {
+    /// The index of the sequence that should give its slot to `client`, if any. Its client must
+    /// hold at least two slots more, or the slot would pass back and forth.
+    pub(super) fn gives_way_to(&self, client: u64) -> Option<usize> {
         let (place, most) = self.largest?;
         (most >= self.held.get(&client).unwrap_or(&0) + 2).then_some(place)
     }
 }
 
 /// Moves sequences from the queue to `running`, and the other way where that is fairer.
-pub fn start_waiting(running: &mut Vec<Sequence>, state: &mut SchedulerState) {
+pub(super) fn start_waiting(running: &mut Vec<Sequence>, state: &mut SchedulerState) {
     let (queue, slots) = (&mut state.queue, state.limits.slots);
     while let Some(sequence) = queue.pop_urgent_if(|next| has_room_for(next, running, slots)) {
         start(running, sequence);
@@ -77,8 +79,8 @@ fn even_out_slots(running: &mut Vec<Sequence>, state: &mut SchedulerState) -> bo
     true
 }
 
-/// KV pages go to the running sequences in order. So a client's first answer is put before the
-/// others' second ones, its second before their third, and so on.
+/// Inserts a sequence among the running, interleaved by client: every client's first answer comes
+/// before any client's second, and so on. KV pages are given out in this order.
 fn start(running: &mut Vec<Sequence>, new: Sequence) {
     let answers = || running.iter().enumerate().filter(|(_, it)| it.takes_slot());
     let held = |client, end| {

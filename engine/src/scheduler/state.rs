@@ -11,7 +11,7 @@ use super::step_time::{StepTimeModel, Work};
 use crate::cache::CacheManager;
 use crate::sequence::Sequence;
 
-pub struct SchedulerState {
+pub(super) struct SchedulerState {
     pub limits: Limits,
     /// False for an encoder, in which a token attends to later ones too. Its inputs cannot be
     /// computed in chunks, nor share prefixes.
@@ -54,7 +54,7 @@ pub struct Load {
 }
 
 impl SchedulerState {
-    pub fn new(limits: Limits, is_causal: bool, step_time: StepTimeModel) -> Self {
+    pub(super) fn new(limits: Limits, is_causal: bool, step_time: StepTimeModel) -> Self {
         Self {
             cache: CacheManager::new(limits.pages(), limits.cache_tokens / PAGE_TOKENS, is_causal),
             limits,
@@ -67,7 +67,7 @@ impl SchedulerState {
         }
     }
 
-    pub fn load(&self) -> Load {
+    pub(super) fn load(&self) -> Load {
         let pending = self.pending();
         Load {
             running: self.running.len(),
@@ -83,7 +83,7 @@ impl SchedulerState {
     }
 
     /// All the work that is running or waiting.
-    pub fn pending(&self) -> Work {
+    pub(super) fn pending(&self) -> Work {
         let running = self.running.iter().map(|it| it.job.work);
         running
             .chain(self.queue.requests().map(|request| request.work))
@@ -91,7 +91,7 @@ impl SchedulerState {
     }
 
     /// The work that is left of `sequence`, beyond what its pages or the prefix cache hold.
-    pub fn work_left(&self, sequence: &Sequence) -> Work {
+    pub(super) fn work_left(&self, sequence: &Sequence) -> Work {
         self.work_after(
             sequence,
             match sequence.pages {
@@ -102,7 +102,7 @@ impl SchedulerState {
     }
 
     /// The work that is left of `sequence` if its first `computed` tokens cost nothing.
-    pub fn work_after(&self, sequence: &Sequence, computed: usize) -> Work {
+    pub(super) fn work_after(&self, sequence: &Sequence, computed: usize) -> Work {
         let (data, typical) = (&sequence.data, self.step_time.typical_output);
         let generator = sequence.generator();
         Work {

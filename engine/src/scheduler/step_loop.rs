@@ -22,7 +22,7 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    /// Runs the model a few times, to warm it and to learn its speed.
+    /// Makes a scheduler. It runs the model a few times, to warm it up and measure its speed.
     pub fn new(
         model: Arc<Model>,
         end_tokens: &[u32],

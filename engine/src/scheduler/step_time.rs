@@ -9,7 +9,7 @@ const INITIAL_OUTPUT_TOKENS: f64 = 16.0;
 
 /// Tokens yet to be computed.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Work {
+pub(super) struct Work {
     pub prompt: f64,
     pub output: f64,
 }
@@ -45,7 +45,7 @@ impl Sum for Work {
 /// A step costs `step`, plus `prefill_token` for each prompt token, plus `decode_token` for each
 /// token of an answer. All are in seconds.
 #[derive(Clone, Copy, Debug)]
-pub struct StepTimeModel {
+pub(super) struct StepTimeModel {
     pub step: f64,
     pub prefill_token: f64,
     pub decode_token: f64,
@@ -60,11 +60,12 @@ fn blend(average: &mut f64, sample: f64, weight: f64) {
 }
 
 impl StepTimeModel {
-    /// From a step of one token and a step of `tokens`.
-    pub fn calibrated(one: Duration, many: Duration, tokens: usize) -> Self {
+    /// A first estimate, from the time of a one-token step and the time of a step of `tokens`.
+    pub(super) fn calibrated(one: Duration, many: Duration, tokens: usize) -> Self {
         let token = many.as_secs_f64().max(1e-9) / tokens as f64;
         let step = (one.as_secs_f64() - token).max(token);
-        // A low first estimate at worst admits a request too many. A high one would refuse good ones.
+        // Starts with a low answer length: that may admit one request too many, whereas a high one
+        // would refuse requests that fit.
         Self {
             step,
             prefill_token: token,
@@ -75,7 +76,12 @@ impl StepTimeModel {
     }
 
     /// Moves each cost by its share of the step's error.
-    pub fn observe_step(&mut self, prompt_tokens: usize, decode_tokens: usize, took: Duration) {
+    pub(super) fn observe_step(
+        &mut self,
+        prompt_tokens: usize,
+        decode_tokens: usize,
+        took: Duration,
+    ) {
         let prefill = prompt_tokens as f64 * self.prefill_token;
         let decode = decode_tokens as f64 * self.decode_token;
         let predicted = self.step + prefill + decode;
@@ -87,14 +93,15 @@ impl StepTimeModel {
         self.decode_token *= 1.0 + rate * decode;
     }
 
-    /// For an engine that refuses everything, since a few long answers may have inflated the mean.
-    pub fn lower_typical_output(&mut self) {
+    /// Halves the expected answer length. An idle engine that refuses everything calls this, since
+    /// a few long answers may have inflated the mean.
+    pub(super) fn lower_typical_output(&mut self) {
         self.typical_output =
             (self.typical_output / 2.0).max(self.typical_output.min(INITIAL_OUTPUT_TOKENS));
     }
 
-    /// `cut` says that the answer would have been longer.
-    pub fn observe_answer(&mut self, tokens: usize, steps: usize, cut: bool) {
+    /// Learns from a finished answer. `cut` is true if a limit ended it early.
+    pub(super) fn observe_answer(&mut self, tokens: usize, steps: usize, cut: bool) {
         if !cut || tokens as f64 > self.typical_output {
             blend(&mut self.typical_output, tokens as f64, 0.2);
         }
@@ -107,19 +114,19 @@ impl StepTimeModel {
         }
     }
 
-    /// The chance of being accepted above which a draft token pays, among so many `decoding`
-    /// sequences. A wrong one wastes a token's time, and a right one saves its share of a step.
-    pub fn draft_break_even(&self, decoding: usize) -> f64 {
+    /// The acceptance rate above which a draft token saves time, with `decoding` sequences in the
+    /// step. A rejected one wastes a token's time, and an accepted one saves its share of a step.
+    pub(super) fn draft_break_even(&self, decoding: usize) -> f64 {
         self.decode_token / (self.decode_token + self.step / decoding.max(1) as f64)
     }
 
     /// The share of a step's fixed cost that falls on one token of an answer.
-    pub fn step_per_token(&self) -> f64 {
+    pub(super) fn step_per_token(&self) -> f64 {
         self.step / self.tokens_per_step
     }
 
     /// How long `work` takes when `streams` answers share each step.
-    pub fn seconds(&self, work: Work, streams: usize) -> f64 {
+    pub(super) fn seconds(&self, work: Work, streams: usize) -> f64 {
         let per_output = self.decode_token + self.step_per_token() / streams.max(1) as f64;
         work.prompt * self.prefill_token + work.output * per_output
     }

@@ -3,7 +3,7 @@
 use crate::request::Event;
 
 #[derive(Default)]
-pub struct SequenceData {
+pub(crate) struct SequenceData {
     /// The prompt, and then the tokens generated so far.
     pub tokens: Vec<u32>,
     /// Sent to the caller once the step that made them is complete.
@@ -12,7 +12,7 @@ pub struct SequenceData {
 }
 
 impl SequenceData {
-    pub fn new(tokens: Vec<u32>) -> Self {
+    pub(crate) fn new(tokens: Vec<u32>) -> Self {
         Self {
             tokens,
             ..Self::default()

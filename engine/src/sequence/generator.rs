@@ -10,7 +10,7 @@ use crate::request::{Event, FinishReason, Generation, MassAt, Rejection};
 use crate::sampling::{Distribution, Logprobs, Sampler, log_confidence, log_mass};
 use crate::text::{self, Allowed, AnswerReader, Constraint, ReaderOptions};
 
-pub struct Generator {
+pub(crate) struct Generator {
     sampler: Sampler,
     reader: AnswerReader,
     constraint: Option<Constraint>,
@@ -35,7 +35,7 @@ pub struct Generator {
     pub steps: usize,
 }
 
-/// What the logits said of a token. The default is for one that was forced or replayed.
+/// A token's probabilities. The default is for a forced or replayed token, which has no logits.
 #[derive(Default)]
 struct Scores {
     logprobs: Option<Logprobs>,
@@ -46,7 +46,7 @@ struct Scores {
 impl Generator {
     /// Replays the tokens that another engine `delivered`, without events, and then adds those that
     /// the grammar forces.
-    pub fn begin(
+    pub(crate) fn begin(
         request: &Generation,
         sampler: Sampler,
         end_tokens: &Arc<[u32]>,
@@ -96,25 +96,25 @@ impl Generator {
         Ok((generator, data))
     }
 
-    pub fn prompt_len(&self) -> usize {
+    pub(crate) fn prompt_len(&self) -> usize {
         self.prompt_len
     }
 
-    pub fn has_sampled(&self) -> bool {
+    pub(crate) fn has_sampled(&self) -> bool {
         self.has_sampled
     }
 
-    pub fn generated(&self, data: &SequenceData) -> usize {
+    pub(crate) fn generated(&self, data: &SequenceData) -> usize {
         data.tokens.len() - self.prompt_len
     }
 
     /// How many more tokens it may make.
-    pub fn room(&self, data: &SequenceData) -> usize {
+    pub(crate) fn room(&self, data: &SequenceData) -> usize {
         self.limit - data.tokens.len()
     }
 
     /// How many more tokens it is likely to make, where answers have been `typical` tokens long.
-    pub fn expected_tokens(&self, data: &SequenceData, typical: f64) -> f64 {
+    pub(crate) fn expected_tokens(&self, data: &SequenceData, typical: f64) -> f64 {
         let (made, room) = (self.generated(data) as f64, self.room(data) as f64);
         if self.sampler.settings.ignore_eos {
             return room;
@@ -124,13 +124,13 @@ impl Generator {
         room.min((expected - made).max(made / 2.0).max(1.0))
     }
 
-    pub fn allows(&self, token: u32) -> bool {
+    pub(crate) fn allows(&self, token: u32) -> bool {
         self.mask()
             .is_none_or(|tokens| tokens.binary_search(&token).is_ok())
     }
 
     /// The tokens whose logits it needs next, if not all.
-    pub fn needed_logits(&self) -> Option<&[u32]> {
+    pub(crate) fn needed_logits(&self) -> Option<&[u32]> {
         let needs_all = self.top_logprobs.is_some() || self.measured_mask().is_some();
         self.mask().filter(|_| !needs_all)
     }
@@ -152,7 +152,7 @@ impl Generator {
     }
 
     /// Samples a token from `logits`. Fails if the grammar becomes too costly.
-    pub fn read(
+    pub(crate) fn read(
         &mut self,
         functions: Functions,
         data: &mut SequenceData,
@@ -169,7 +169,7 @@ impl Generator {
     }
 
     /// Notes a step that it took part in, which ended at `now`.
-    pub fn count_step(&mut self, made_tokens: bool, now: Instant) {
+    pub(crate) fn count_step(&mut self, made_tokens: bool, now: Instant) {
         self.steps += usize::from(made_tokens);
         if self.has_sampled {
             self.first_token_at.get_or_insert(now);
@@ -177,7 +177,7 @@ impl Generator {
     }
 
     /// The last event of a choice that has ended. Its request left the queue at `started`.
-    pub fn finished(&self, started: Instant, now: Instant) -> Option<Event> {
+    pub(crate) fn finished(&self, started: Instant, now: Instant) -> Option<Event> {
         let first = self.first_token_at.unwrap_or(now);
         Some(Event::Finished {
             choice: self.sampler.choice,
@@ -210,7 +210,8 @@ impl Generator {
         self.push_forced(data)
     }
 
-    /// For the token after `history`: the DRY penalty, and a ban on ending too early.
+    /// The logit biases for the token after `history`: the DRY penalty, and a ban on end tokens
+    /// before `min_tokens`.
     fn biases(&self, history: &[u32]) -> Vec<(u32, f32)> {
         let (dry, tokenizer) = (&self.sampler.settings.dry, self.reader.tokenizer());
         let mut biases = dry.biases(history, |token| tokenizer.piece(token));

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use crate::request::{Caller, Event, Failure};
 
-pub struct SequenceGroup {
+pub(crate) struct SequenceGroup {
     pub caller: Caller,
     /// Another engine began this request, and was lost.
     pub resumed: bool,
@@ -17,7 +17,7 @@ pub struct SequenceGroup {
 }
 
 impl SequenceGroup {
-    pub fn new(caller: Caller, resumed: bool, now: Instant) -> Arc<Self> {
+    pub(crate) fn new(caller: Caller, resumed: bool, now: Instant) -> Arc<Self> {
         Arc::new(Self {
             caller,
             resumed,
@@ -29,7 +29,7 @@ impl SequenceGroup {
     }
 
     /// Tells the caller that the request has left the queue. Later calls do nothing.
-    pub fn start(&self, cached_tokens: usize, now: Instant) {
+    pub(crate) fn start(&self, cached_tokens: usize, now: Instant) {
         if self.started.set(now).is_ok() {
             self.caller.listener.send(Event::Started {
                 cached_tokens,
@@ -38,17 +38,18 @@ impl SequenceGroup {
         }
     }
 
-    pub fn started(&self) -> Instant {
+    pub(crate) fn started(&self) -> Instant {
         self.started.get().copied().unwrap_or(self.arrived)
     }
 
-    /// A resumed request may be what crashed the last engine, until it makes progress on this one.
-    pub fn on_probation(&self) -> bool {
+    /// Whether this is a resumed request that has made no progress here yet. It may be what crashed
+    /// the previous engine.
+    pub(crate) fn on_probation(&self) -> bool {
         self.resumed && !self.progressed.load(Relaxed)
     }
 
     /// Passes an event to the caller, unless the request has already failed.
-    pub fn send(&self, event: Event) {
+    pub(crate) fn send(&self, event: Event) {
         self.progressed.store(true, Relaxed);
         let fails = matches!(event, Event::Failed(_));
         if !self.failed.fetch_or(fails, Relaxed) {
@@ -56,12 +57,12 @@ impl SequenceGroup {
         }
     }
 
-    pub fn is_overdue(&self, now: Instant) -> bool {
+    pub(crate) fn is_overdue(&self, now: Instant) -> bool {
         self.caller.deadline.is_some_and(|deadline| now > deadline)
     }
 
     /// Whether the request's work should go on. A passed deadline is reported to the caller.
-    pub fn check_wanted(&self, now: Instant) -> bool {
+    pub(crate) fn check_wanted(&self, now: Instant) -> bool {
         if self.is_overdue(now) {
             self.send(Event::Failed(Failure::Deadline));
         }

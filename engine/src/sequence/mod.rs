@@ -1,4 +1,4 @@
-//! A sequence: one line of tokens on its way through the model.
+//! A sequence: one list of tokens that goes through the model.
 //!
 //! A request has a sequence for each choice, or for each text to embed. The scheduler reads a
 //! sequence's lengths and pages, and the model runner hands it the model's outputs.
@@ -14,7 +14,7 @@ use drover_kernels::Functions;
 
 use self::data::SequenceData;
 use self::generator::Generator;
-pub use self::group::SequenceGroup;
+pub(crate) use self::group::SequenceGroup;
 use self::readers::{Pooler, Scorer};
 use crate::cache::{CacheManager, Namespace, PageTable};
 use crate::plan::Chunk;
@@ -22,7 +22,7 @@ use crate::request::{Event, Failure, Generation, Passage, Progress, Readout, Rej
 use crate::sampling::{Sampler, are_finite};
 
 /// What a sequence does with the model's outputs.
-pub enum Role {
+pub(crate) enum Role {
     /// Samples an answer.
     Generate(Box<Generator>),
     /// Finds the prompt's log probabilities. The request's choices start afterwards, and find the
@@ -32,7 +32,7 @@ pub enum Role {
     Pool(Pooler),
 }
 
-pub struct Sequence {
+pub(crate) struct Sequence {
     pub group: Arc<SequenceGroup>,
     pub role: Role,
     pub data: SequenceData,
@@ -54,7 +54,7 @@ impl Sequence {
     }
 
     /// A sequence for each unfinished choice, or one that scores the prompt and is followed by those.
-    pub fn generate(
+    pub(crate) fn generate(
         group: &Arc<SequenceGroup>,
         mut request: Generation,
         end_tokens: &Arc<[u32]>,
@@ -92,7 +92,7 @@ impl Sequence {
     }
 
     /// The sequence for the passage at `index` in its request.
-    pub fn pool(
+    pub(crate) fn pool(
         group: &Arc<SequenceGroup>,
         index: usize,
         passage: Passage,
@@ -102,7 +102,7 @@ impl Sequence {
         Self::new(group, Role::Pool(pooler), SequenceData::new(passage.tokens))
     }
 
-    pub fn generator(&self) -> Option<&Generator> {
+    pub(crate) fn generator(&self) -> Option<&Generator> {
         match &self.role {
             Role::Generate(generator) => Some(generator),
             _ => None,
@@ -110,29 +110,29 @@ impl Sequence {
     }
 
     /// Whether its prompt has been computed once, and it is generating.
-    pub fn is_decoding(&self) -> bool {
+    pub(crate) fn is_decoding(&self) -> bool {
         self.generator().is_some_and(Generator::has_sampled)
     }
 
     /// A passage needs no slot. Most end within a step or two, so only tokens limit their number.
-    pub fn takes_slot(&self) -> bool {
+    pub(crate) fn takes_slot(&self) -> bool {
         !matches!(self.role, Role::Pool(_))
     }
 
-    pub fn namespace(&self) -> Namespace {
+    pub(crate) fn namespace(&self) -> Namespace {
         self.group.caller.cache_namespace
     }
 
-    pub fn client(&self) -> u64 {
+    pub(crate) fn client(&self) -> u64 {
         self.group.caller.client
     }
 
-    pub fn uncomputed(&self) -> usize {
+    pub(crate) fn uncomputed(&self) -> usize {
         self.data.tokens.len() - self.computed
     }
 
     /// The first position whose output is still to be read.
-    pub fn first_output(&self) -> usize {
+    pub(crate) fn first_output(&self) -> usize {
         match &self.role {
             Role::Generate(_) => self.data.tokens.len() - 1,
             Role::Score(scorer, _) => scorer.next_position(),
@@ -141,17 +141,17 @@ impl Sequence {
     }
 
     /// The tokens that may come from the prefix cache, since their outputs are not read.
-    pub fn reusable(&self) -> &[u32] {
+    pub(crate) fn reusable(&self) -> &[u32] {
         &self.data.tokens[..self.first_output()]
     }
 
     /// How many of its tokens the prefix cache holds.
-    pub fn cached_tokens(&self, cache: &CacheManager) -> usize {
+    pub(crate) fn cached_tokens(&self, cache: &CacheManager) -> usize {
         cache.cached_tokens(self.namespace(), self.reusable())
     }
 
     /// Gives its pages back. The prefix cache keeps what was computed, until it needs the room.
-    pub fn release_pages(&mut self, cache: &mut CacheManager) {
+    pub(crate) fn release_pages(&mut self, cache: &mut CacheManager) {
         let computed = std::mem::take(&mut self.computed);
         if let Some(table) = self.pages.take() {
             cache.detach(table, &self.data.tokens[..computed]);
@@ -159,14 +159,15 @@ impl Sequence {
     }
 
     /// Takes the logits that `chunk` gave at `position`.
-    pub fn read_logits(
+    pub(crate) fn read_logits(
         &mut self,
         functions: Functions,
         chunk: &Chunk,
         position: usize,
         logits: &mut [f32],
     ) {
-        // Logits after a draft token count only if the sampler chose the draft so far, and no more.
+        // The logits after a draft token are valid only if the sequence's new tokens are exactly
+        // the draft up to that token.
         let start = chunk.draft_start();
         let is_due = self.generator().is_none()
             || self.data.tokens[start..] == chunk.draft()[..position + 1 - start];
@@ -192,13 +193,13 @@ impl Sequence {
     }
 
     /// Ends its whole request.
-    pub fn fail(&mut self, failure: Failure) {
+    pub(crate) fn fail(&mut self, failure: Failure) {
         self.group.send(Event::Failed(failure));
         self.data.done = true;
     }
 
     /// Sends the caller the events that its steps have made.
-    pub fn flush_events(&mut self) {
+    pub(crate) fn flush_events(&mut self) {
         (self.data.events.drain(..)).for_each(|event| self.group.send(event));
     }
 }

@@ -1,4 +1,4 @@
-//! The roles that read a given text and add nothing to it.
+//! The roles that read outputs without generating: prompt log probabilities, and pooling.
 
 use std::mem;
 
@@ -10,24 +10,24 @@ use crate::request::{Event, Passage, Readout};
 use crate::sampling::{Distribution, Logprobs};
 
 /// Finds the log probability of each token of a prompt that has at least two.
-pub struct Scorer {
+pub(crate) struct Scorer {
     top: usize,
     scores: Vec<Logprobs>,
 }
 
 impl Scorer {
-    pub fn new(top: usize) -> Self {
+    pub(crate) fn new(top: usize) -> Self {
         Self {
             top,
             scores: Vec::new(),
         }
     }
 
-    pub fn next_position(&self) -> usize {
+    pub(crate) fn next_position(&self) -> usize {
         self.scores.len()
     }
 
-    pub fn read(&mut self, functions: Functions, data: &mut SequenceData, logits: &[f32]) {
+    pub(crate) fn read(&mut self, functions: Functions, data: &mut SequenceData, logits: &[f32]) {
         let next = data.tokens[self.scores.len() + 1];
         self.scores
             .push(Distribution::new(functions, logits).report(next, self.top));
@@ -40,7 +40,7 @@ impl Scorer {
 }
 
 /// Makes one vector from a passage's final hidden states.
-pub struct Pooler {
+pub(crate) struct Pooler {
     index: usize,
     readout: Readout,
     pub second_text: Option<usize>,
@@ -49,7 +49,7 @@ pub struct Pooler {
 }
 
 impl Pooler {
-    pub fn new(index: usize, readout: Readout, passage: &Passage) -> Self {
+    pub(crate) fn new(index: usize, readout: Readout, passage: &Passage) -> Self {
         let next_position = if readout == Readout::Pooled(Pooling::Last) {
             passage.tokens.len() - 1
         } else {
@@ -65,7 +65,7 @@ impl Pooler {
     }
 
     /// Takes the next position's hidden state. `classify` applies the classifier to it.
-    pub fn read(
+    pub(crate) fn read(
         &mut self,
         data: &mut SequenceData,
         state: &[f32],

@@ -13,16 +13,17 @@ use serde_json::Value;
 use crate::text::tokenizer::check_length;
 use crate::text::{Error, Tokenizer};
 
-// Rare, but printable, so that no filter escapes them.
+// The mark and its escape are rare characters, but printable, so that no template filter changes
+// them.
 const MARK: char = '\u{2BFF}';
-/// With a digit after it, stands for a client's own `MARK` or `ESCAPE`.
+/// Followed by a digit, it stands for a `MARK` or `ESCAPE` that the client typed.
 const ESCAPE: char = '\u{2BFE}';
 
-pub fn is_escape_mark(letter: char) -> bool {
+pub(super) fn is_escape_mark(letter: char) -> bool {
     letter == MARK || letter == ESCAPE
 }
 
-pub struct ControlTokenEscaper {
+pub(super) struct ControlTokenEscaper {
     spellings: AhoCorasick,
     /// Proper prefixes of the spellings, which the next message could complete.
     beginnings: HashSet<Box<[u8]>>,
@@ -32,9 +33,10 @@ pub struct ControlTokenEscaper {
 const LONGEST_BEGINNING: usize = 64;
 
 impl ControlTokenEscaper {
-    pub fn new(tokenizer: &Tokenizer) -> Result<Self, Error> {
+    pub(super) fn new(tokenizer: &Tokenizer) -> Result<Self, Error> {
         let spellings = || tokenizer.control_tokens().map(|(_, spelling)| spelling);
-        // Some templates put angle brackets of their own around a client's word.
+        // `<|x|>` is matched as `|x|`, since some templates add the angle brackets to a client's
+        // text.
         let cores = spellings().map(|spelling| match spelling {
             [b'<', core @ .., b'>'] if core.starts_with(b"|") => core,
             _ => spelling,
@@ -48,7 +50,7 @@ impl ControlTokenEscaper {
         })
     }
 
-    pub fn text(&self, text: &str) -> String {
+    pub(super) fn text(&self, text: &str) -> String {
         let found = self.spellings.find_overlapping_iter(text);
         let mut starts: HashSet<usize> = found.map(|found| found.start()).collect();
         let trimmed = text.trim_end().as_bytes();
@@ -72,7 +74,7 @@ impl ControlTokenEscaper {
     }
 
     /// Escapes every string and key.
-    pub fn json(&self, value: Value) -> Value {
+    pub(super) fn json(&self, value: Value) -> Value {
         match value {
             Value::String(text) => self.text(&text).into(),
             Value::Array(items) => items.into_iter().map(|item| self.json(item)).collect(),
@@ -85,14 +87,14 @@ impl ControlTokenEscaper {
 }
 
 /// Rendered text with its marks taken out.
-pub struct Unescaped {
+pub(super) struct Unescaped {
     pub text: String,
     /// Where the marks were, in ascending order.
     marks: Vec<usize>,
 }
 
 impl Unescaped {
-    pub fn new(marked: &str) -> Self {
+    pub(super) fn new(marked: &str) -> Self {
         let (mut text, mut marks) = (String::with_capacity(marked.len()), Vec::new());
         let mut letters = marked.chars();
         while let Some(letter) = letters.next() {
@@ -105,8 +107,8 @@ impl Unescaped {
         Self { text, marks }
     }
 
-    /// Refuses a text of more than `context` tokens.
-    pub fn tokens(&self, tokenizer: &Tokenizer, context: usize) -> Result<Vec<u32>, Error> {
+    /// Tokenizes the text, with marked spellings as plain text. Refuses more than `context` tokens.
+    pub(super) fn tokens(&self, tokenizer: &Tokenizer, context: usize) -> Result<Vec<u32>, Error> {
         let is_unmarked = |spelling: Range<usize>| {
             let next = self.marks.partition_point(|&mark| mark <= spelling.start);
             self.marks.get(next).is_none_or(|&mark| mark > spelling.end)

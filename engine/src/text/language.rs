@@ -1,42 +1,47 @@
 use std::sync::Arc;
 
 use super::chat::syntax::Thinking;
-use super::chat::{Prompter, check_json_size, tools};
-use super::constraint::{Calling, Compiler, plan};
+use super::chat::{ChatRenderer, check_json_size, tools};
+use super::constraint::{Compiler, ToolCalling, plan};
 use super::{AnswerReader, Chat, Constraint, Error, Format, Tokenizer};
 use crate::gguf::Metadata;
 
 /// A model's tokenizer, chat template and compiled grammars.
 pub struct Language {
     tokenizer: Arc<Tokenizer>,
-    prompter: Prompter,
+    renderer: ChatRenderer,
     compiler: Compiler,
 }
 
 /// A request, ready to run. Each choice takes its own clone of the constraint and the reader.
 #[derive(Clone)]
 pub struct Prepared {
-    /// The prompt.
+    /// The prompt's token ids.
     pub tokens: Vec<u32>,
+    /// What limits the answer's tokens, if it has a format or tools.
     pub constraint: Option<Constraint>,
+    /// Turns the answer's tokens into text, reasoning and tool calls.
     pub reader: AnswerReader,
 }
 
-/// All that a request says beside its prompt.
+/// The parts of a request, other than its prompt, that preparing it needs.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct PrepareOptions<'a> {
+    /// The format that the answer must have, if any.
     pub format: Option<&'a Format>,
+    /// The stop strings.
     pub stop: &'a [String],
     /// The model's context. A longer chat is refused before any grammar is compiled, and a far
     /// longer one before it is tokenized.
     pub context: Option<usize>,
-    /// The caller validates the answer against its schemas, so grammars may leave out what they
-    /// cannot enforce.
+    /// Whether the caller validates the answer against its schemas. Grammars may then leave out
+    /// what they cannot enforce.
     pub checks_schemas: bool,
 }
 
 impl<'a> PrepareOptions<'a> {
+    /// Options with no limit on the context, for a caller that checks no schemas.
     pub fn new(format: Option<&'a Format>, stop: &'a [String]) -> Self {
         Self {
             format,
@@ -47,21 +52,23 @@ impl<'a> PrepareOptions<'a> {
 }
 
 impl Language {
-    /// A model without a chat template gets the usual one for its vocabulary, or else ChatML.
+    /// Loads the tokenizer and chat template. A file without a template gets the usual one for its
+    /// vocabulary, or else ChatML.
     pub fn from_metadata(metadata: &Metadata) -> Result<Self, Error> {
         Self::with_chat_template(metadata, None)
     }
 
-    /// `template` is Jinja that stands in for the file's.
+    /// Like [`from_metadata`](Self::from_metadata), but a Jinja `template` replaces the file's.
     pub fn with_chat_template(metadata: &Metadata, template: Option<&str>) -> Result<Self, Error> {
         let tokenizer = Arc::new(Tokenizer::from_metadata(metadata)?);
         Ok(Self {
-            prompter: Prompter::new(metadata, template, &tokenizer)?,
+            renderer: ChatRenderer::new(metadata, template, &tokenizer)?,
             compiler: Compiler::new(tokenizer.clone()),
             tokenizer,
         })
     }
 
+    /// The model's tokenizer.
     pub fn tokenizer(&self) -> &Arc<Tokenizer> {
         &self.tokenizer
     }
@@ -69,7 +76,7 @@ impl Language {
     /// The prompt for a conversation, as text.
     pub fn render(&self, chat: &Chat) -> Result<String, Error> {
         check_json_size(chat)?;
-        let prompt = self.prompter.prompt(chat, &tools::offered(chat)?)?;
+        let prompt = self.renderer.prompt(chat, &tools::offered(chat)?)?;
         Ok(prompt.content.text)
     }
 
@@ -93,10 +100,10 @@ impl Language {
         let PrepareOptions { format, stop, .. } = options;
         check_json_size(chat)?;
         let functions = tools::offered(chat)?;
-        let prompt = self.prompter.prompt(chat, &functions)?;
+        let prompt = self.renderer.prompt(chat, &functions)?;
         let context = options.context.unwrap_or(usize::MAX);
         let tokens = prompt.content.tokens(&self.tokenizer, context)?;
-        let calling = (!functions.is_empty()).then_some(Calling {
+        let calling = (!functions.is_empty()).then_some(ToolCalling {
             functions: &functions,
             choice: &chat.tool_choice,
             parallel: chat.parallel_calls,
@@ -112,7 +119,7 @@ impl Language {
         )?;
         let mut reader = AnswerReader::new(self.tokenizer.clone(), sections, stop)?;
         // A format decides by itself where the answer ends.
-        if let Some(end) = self.prompter.spelled_end.filter(|_| format.is_none()) {
+        if let Some(end) = self.renderer.spelled_end.filter(|_| format.is_none()) {
             reader.stop_also_at(end);
         }
         Ok(Prepared {
@@ -122,7 +129,7 @@ impl Language {
         })
     }
 
-    /// The answer to a plain prompt is all text: no thoughts or calls are looked for.
+    /// Prepares a text completion. Its answer is all text: no reasoning or calls are looked for.
     pub fn prepare_completion(
         &self,
         tokens: Vec<u32>,

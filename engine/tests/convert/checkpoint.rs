@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs, path::Path};
 
 use serde_json::{Map, Value, json};
 
-pub struct Checkpoint {
+pub(crate) struct Checkpoint {
     /// JSON files, by name without the extension.
     pub files: BTreeMap<&'static str, Value>,
     /// Each tensor's shape, rows first, and its values.
@@ -13,7 +13,7 @@ pub struct Checkpoint {
 
 impl Checkpoint {
     /// A Llama with four heads, two key-value heads, and tied embeddings for eight tokens.
-    pub fn llama(width: usize, layers: usize) -> Self {
+    pub(crate) fn llama(width: usize, layers: usize) -> Self {
         let config = json!({
             "model_type": "llama", "hidden_size": width, "intermediate_size": 256,
             "num_hidden_layers": layers, "num_attention_heads": 4, "num_key_value_heads": 2,
@@ -49,7 +49,7 @@ impl Checkpoint {
     }
 
     /// A BERT of one layer for eight tokens, as sentence-transformers saves it, with CLS pooling.
-    pub fn bert() -> Self {
+    pub(crate) fn bert() -> Self {
         let config = json!({
             "model_type": "bert", "hidden_size": 32, "intermediate_size": 64, "vocab_size": 8,
             "num_hidden_layers": 1, "num_attention_heads": 4, "max_position_embeddings": 16,
@@ -98,7 +98,7 @@ impl Checkpoint {
     }
 
     /// Adds a tensor of noise that is the same on every machine.
-    pub fn add(&mut self, name: &str, shape: &[usize]) {
+    pub(crate) fn add(&mut self, name: &str, shape: &[usize]) {
         let mut state = self.tensors.len() as u32;
         let noise = (0..shape.iter().product()).map(|_: usize| {
             state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
@@ -108,7 +108,7 @@ impl Checkpoint {
         self.tensors.insert(name.into(), tensor);
     }
 
-    pub fn save(&self, folder: &Path, shards: usize) {
+    pub(crate) fn save(&self, folder: &Path, shards: usize) {
         for (name, json) in &self.files {
             let path = folder.join(format!("{name}.json"));
             fs::create_dir_all(path.parent().unwrap()).unwrap();

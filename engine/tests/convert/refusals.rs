@@ -1,7 +1,7 @@
 use super::*;
 
 #[track_caller]
-pub fn assert_says<T>(result: Result<T, Error>, cause: &str) {
+pub(crate) fn assert_says<T>(result: Result<T, Error>, cause: &str) {
     let error = result.err().expect("it was not refused").to_string();
     assert!(error.contains(cause), "{error}");
 }

@@ -13,7 +13,7 @@ static FILLER: [u8; 64 << 10] = [0x3C; 64 << 10];
 
 thread_local!(static CPU: Cpu = Cpu::new(1, None).unwrap());
 
-pub fn read(bytes: &[u8]) -> Result<Gguf, gguf::Error> {
+pub(crate) fn read(bytes: &[u8]) -> Result<Gguf, gguf::Error> {
     let mut file = tempfile::NamedTempFile::new().unwrap();
     file.write_all(bytes).unwrap();
     let gguf = match Gguf::open(file.path()) {
@@ -36,7 +36,7 @@ pub fn read(bytes: &[u8]) -> Result<Gguf, gguf::Error> {
     Ok(gguf)
 }
 
-pub fn talk(metadata: &Metadata) -> Result<(), Box<dyn Error>> {
+pub(crate) fn talk(metadata: &Metadata) -> Result<(), Box<dyn Error>> {
     const TEXT: &str = "ab  a\n<s>é 12,🦀<|im_end|> <b>b";
     let language = Language::from_metadata(metadata)?;
     let tokenizer = language.tokenizer();
@@ -62,7 +62,7 @@ pub fn talk(metadata: &Metadata) -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-pub fn run(file: &Gguf) -> Result<(), drover_engine::Error> {
+pub(crate) fn run(file: &Gguf) -> Result<(), drover_engine::Error> {
     CPU.with(|cpu| run_on(cpu, file))
 }
 

@@ -8,13 +8,13 @@ const TEMPLATE: &str = "{{ bos_token }}{% for m in messages %}{% if m.role == 't
     {% endfor %}{{ tools | tojson(indent=2) }}{{ strftime_now('%d %b') * 2 }}<think>";
 
 #[derive(Clone)]
-pub struct Seed {
+pub(crate) struct Seed {
     pub architecture: &'static str,
     pub metadata: Metadata,
     pub tensors: Vec<TensorInfo>,
 }
 
-pub fn all() -> Vec<Seed> {
+pub(crate) fn all() -> Vec<Seed> {
     let names = [
         "llama", "qwen2", "qwen3", "gemma", "gemma2", "gemma3", "phi3", "falcon", "bert",
     ];
@@ -28,7 +28,7 @@ pub fn all() -> Vec<Seed> {
 
 impl Seed {
     /// The file up to its weights.
-    pub fn header(&self) -> Vec<u8> {
+    pub(crate) fn header(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
         Writer::new(&mut bytes, &self.metadata, &self.tensors).unwrap();
         bytes

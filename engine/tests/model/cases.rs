@@ -10,10 +10,10 @@ use sha2::{Digest, Sha256};
 use super::*;
 
 /// Each reference has the logits of so many tokens at a position.
-pub const PICKED: usize = 2;
+pub(crate) const PICKED: usize = 2;
 
 #[derive(serde::Deserialize)]
-pub struct Case {
+pub(crate) struct Case {
     pub config: Value,
     layers: usize,
     /// Each one's shape, the middle of its values and their reach. `#` is a layer's number.
@@ -26,7 +26,7 @@ pub struct Case {
 }
 
 /// Whole numbers below 256.
-pub fn noise(name: &str, count: usize) -> Vec<u32> {
+pub(crate) fn noise(name: &str, count: usize) -> Vec<u32> {
     let seed = u32::from_le_bytes(Sha256::digest(name)[..4].try_into().unwrap());
     let mix = |x: u32| (x ^ (x >> 16)).wrapping_mul(0x45d_9f3b);
     let numbers = (0..count as u32).map(|index| mix(mix(index.wrapping_add(seed))) >> 24);
@@ -34,12 +34,12 @@ pub fn noise(name: &str, count: usize) -> Vec<u32> {
 }
 
 impl Case {
-    pub fn named(name: &str) -> Self {
+    pub(crate) fn named(name: &str) -> Self {
         let json = fs::read(reference(&format!("families/{name}.json"))).unwrap();
         serde_json::from_slice(&json).unwrap()
     }
 
-    pub fn all() -> Vec<(String, Self)> {
+    pub(crate) fn all() -> Vec<(String, Self)> {
         let files = fs::read_dir(reference("families")).unwrap();
         let mut names: Vec<String> = files
             .map(|file| {
@@ -57,7 +57,7 @@ impl Case {
         names.into_iter().map(load).collect()
     }
 
-    pub fn saved(&self) -> tempfile::TempDir {
+    pub(crate) fn saved(&self) -> tempfile::TempDir {
         let mut tensors = BTreeMap::new();
         for (name, (shape, middle, reach)) in &self.tensors {
             for layer in 0..if name.contains('#') { self.layers } else { 1 } {
@@ -83,7 +83,7 @@ impl Case {
         folder
     }
 
-    pub fn to(&self, preset: Preset) -> Gguf {
+    pub(crate) fn to(&self, preset: Preset) -> Gguf {
         converted(self.saved().path(), preset)
     }
 }

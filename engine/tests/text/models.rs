@@ -7,29 +7,30 @@ use drover_engine::gguf::{Gguf, Metadata};
 use drover_engine::text::{AnswerReader, Chat, Encode, Error, Language, Message, Tool, ToolCall};
 use serde_json::Value;
 
-pub const CONTROL: i32 = 3;
-pub const USER_DEFINED: i32 = 4;
-pub const PARSE: Encode = Encode {
+pub(crate) const CONTROL: i32 = 3;
+pub(crate) const USER_DEFINED: i32 = 4;
+pub(crate) const PARSE: Encode = Encode {
     add_special: false,
     parse_special: true,
 };
 
-pub static METADATA: LazyLock<Metadata> = LazyLock::new(|| {
+pub(crate) static METADATA: LazyLock<Metadata> = LazyLock::new(|| {
     let path = std::env::var_os("DROVER_TEST_MODEL").expect("run scripts/test");
     Gguf::open(&PathBuf::from(path)).unwrap().metadata().clone()
 });
-pub static SMOL: LazyLock<Language> = LazyLock::new(|| Language::from_metadata(&METADATA).unwrap());
+pub(crate) static SMOL: LazyLock<Language> =
+    LazyLock::new(|| Language::from_metadata(&METADATA).unwrap());
 /// From scripts/reference/text.py.
-pub static REFERENCE: LazyLock<Value> =
+pub(crate) static REFERENCE: LazyLock<Value> =
     LazyLock::new(|| serde_json::from_str(include_str!("reference.json")).unwrap());
 
 /// From scripts/reference/makers.
-pub static MAKERS: LazyLock<PathBuf> = LazyLock::new(|| {
+pub(crate) static MAKERS: LazyLock<PathBuf> = LazyLock::new(|| {
     PathBuf::from(std::env::var_os("DROVER_TEST_MAKERS").expect("run scripts/test"))
 });
 
 /// SmolLM2 with another template and further special tokens.
-pub fn smol_with(template: &str, specials: &[(&str, i32)]) -> Language {
+pub(crate) fn smol_with(template: &str, specials: &[(&str, i32)]) -> Language {
     let mut metadata = METADATA.clone();
     let mut tokens: Vec<&str> = METADATA.require("tokenizer.ggml.tokens").unwrap();
     let mut kinds: Vec<i32> = METADATA.require("tokenizer.ggml.token_type").unwrap();
@@ -42,7 +43,7 @@ pub fn smol_with(template: &str, specials: &[(&str, i32)]) -> Language {
 }
 
 /// A vocabulary of a few words, with the same BOS and EOS as SmolLM2.
-pub fn tiny(template: &str) -> Metadata {
+pub(crate) fn tiny(template: &str) -> Metadata {
     let mut metadata = Metadata::default();
     let tokens = vec![
         "<unk>",
@@ -68,7 +69,7 @@ pub fn tiny(template: &str) -> Metadata {
     metadata
 }
 
-pub fn chat(turns: &[(&str, &str)]) -> Chat {
+pub(crate) fn chat(turns: &[(&str, &str)]) -> Chat {
     Chat {
         messages: turns.iter().map(|t| Message::new(t.0, t.1)).collect(),
         ..Chat::default()
@@ -76,7 +77,7 @@ pub fn chat(turns: &[(&str, &str)]) -> Chat {
 }
 
 /// A conversation in the form that transformers takes.
-pub fn from_json(chat: &Value) -> Chat {
+pub(crate) fn from_json(chat: &Value) -> Chat {
     let text = |value: &Value| value.as_str().map(str::to_owned);
     let list = |value: &Value| value.as_array().cloned().unwrap_or_default().into_iter();
     let call = |call: Value| ToolCall {
@@ -107,12 +108,12 @@ pub fn from_json(chat: &Value) -> Chat {
     }
 }
 
-pub fn hi() -> Chat {
+pub(crate) fn hi() -> Chat {
     chat(&[("user", "Hi")])
 }
 
 #[track_caller]
-pub fn assert_refused<T>(result: Result<T, Error>, param: &str, words: &str) {
+pub(crate) fn assert_refused<T>(result: Result<T, Error>, param: &str, words: &str) {
     let error = result
         .err()
         .unwrap_or_else(|| panic!("not refused for {words:?}"));
@@ -122,7 +123,7 @@ pub fn assert_refused<T>(result: Result<T, Error>, param: &str, words: &str) {
 
 /// An answer's pieces, joined as a client joins them.
 #[derive(Debug, Default, PartialEq)]
-pub struct Answer {
+pub(crate) struct Answer {
     pub text: String,
     pub reasoning: String,
     /// Names and arguments.
@@ -130,7 +131,7 @@ pub struct Answer {
     pub stopped: bool,
 }
 
-pub fn read(reader: &AnswerReader, tokens: &[u32]) -> Answer {
+pub(crate) fn read(reader: &AnswerReader, tokens: &[u32]) -> Answer {
     let (mut reader, mut answer) = (reader.clone(), Answer::default());
     for token in tokens.iter().map(Some).chain([None]) {
         let piece = match token {

@@ -15,7 +15,7 @@ fn reader(stop: &[&str]) -> AnswerReader {
 }
 
 /// The text, cut into tokens at random places.
-pub fn scatter(language: &Language, text: &str, dice: &mut StdRng) -> Vec<u32> {
+pub(crate) fn scatter(language: &Language, text: &str, dice: &mut StdRng) -> Vec<u32> {
     let (mut tokens, mut rest) = (Vec::new(), text);
     while !rest.is_empty() {
         let (part, later) = rest.split_at(rest.ceil_char_boundary(dice.random_range(1..12)));

@@ -30,7 +30,7 @@ fn language(source: &str) -> Language {
     Language::from_metadata(&tiny(source)).unwrap()
 }
 
-pub fn named(name: &str) -> &'static str {
+pub(crate) fn named(name: &str) -> &'static str {
     &REAL
         .templates
         .iter()

@@ -122,7 +122,7 @@ fn tool(name: &str, parameters: Value) -> Tool {
     }
 }
 
-pub fn with_tools(tool_choice: ToolChoice) -> Chat {
+pub(crate) fn with_tools(tool_choice: ToolChoice) -> Chat {
     let object =
         |key: &str, value| json!({"type": "object", "properties": {key: value}, "required": [key]});
     Chat {
@@ -142,7 +142,7 @@ pub fn with_tools(tool_choice: ToolChoice) -> Chat {
     }
 }
 
-pub fn assert_valid_calls(answer: &Answer) {
+pub(crate) fn assert_valid_calls(answer: &Answer) {
     assert!(!answer.calls.is_empty(), "{answer:?}");
     for (name, text) in &answer.calls {
         let arguments: serde_json::Map<String, Value> = serde_json::from_str(text).expect(text);

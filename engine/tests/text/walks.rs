@@ -18,7 +18,7 @@ fn allowed(language: &Language, constraint: &mut Constraint) -> Vec<u32> {
 }
 
 /// The tokens that come next without a rival, up to the end token.
-pub fn forced(language: &Language, mut constraint: Constraint) -> Vec<u32> {
+pub(crate) fn forced(language: &Language, mut constraint: Constraint) -> Vec<u32> {
     let mut run = Vec::new();
     while let [token] = allowed(language, &mut constraint)[..] {
         constraint.accept(token).unwrap();
@@ -32,7 +32,7 @@ pub fn forced(language: &Language, mut constraint: Constraint) -> Vec<u32> {
 
 /// Writes `start`, then chooses at random until the end. On the way, checks that a copy which only
 /// replays the tokens reaches the same state.
-pub fn walk(language: &Language, prepared: &Prepared, start: &str, seed: u64) -> Answer {
+pub(crate) fn walk(language: &Language, prepared: &Prepared, start: &str, seed: u64) -> Answer {
     let tokenizer = language.tokenizer();
     let mut dice = StdRng::seed_from_u64(seed);
     let mut stepping = prepared.constraint.clone().unwrap();
@@ -73,7 +73,12 @@ pub fn walk(language: &Language, prepared: &Prepared, start: &str, seed: u64) ->
 }
 
 /// Tries to write exactly `text` and end, with any allowed token that fits.
-pub fn write(language: &Language, prepared: &Prepared, text: &str, seed: u64) -> Option<Answer> {
+pub(crate) fn write(
+    language: &Language,
+    prepared: &Prepared,
+    text: &str,
+    seed: u64,
+) -> Option<Answer> {
     let tokenizer = language.tokenizer();
     let mut dice = StdRng::seed_from_u64(seed);
     let mut constraint = prepared.constraint.clone().unwrap();

@@ -16,8 +16,8 @@ pub fn usable_cores() -> usize {
     thread::available_parallelism().map_or(1, usize::from)
 }
 
-/// A thread for each usable physical core: two on one core only contend for its vector units.
-/// Little cores are left out, as every step would wait for their last tasks.
+/// The default number of compute threads: one for each usable physical core, since two on one core
+/// only contend for its vector units. Little cores are left out, as every step would wait for them.
 pub fn default_threads() -> usize {
     let on_linux = CoreList::allowed().map(|allowed| {
         let root = Path::new("/sys/devices/system/cpu");
@@ -79,7 +79,7 @@ impl CoreList {
         None
     }
 
-    /// The node's cores that this process may use.
+    /// The cores of a NUMA node that this process may use.
     pub fn of_numa_node(node: u32) -> Result<Self, Error> {
         let text = fs::read_to_string(format!("/sys/devices/system/node/node{node}/cpulist")).ok();
         let cores = text
@@ -93,14 +93,14 @@ impl CoreList {
             .ok_or_else(|| Error::Pinning(format!("NUMA node {node} has no usable cores")))
     }
 
-    /// Keeps this thread, and all that it starts later, to these cores. Linux then takes the memory
-    /// that they touch from their own node.
+    /// Pins this thread, and all that it starts later, to these cores. Linux then allocates their
+    /// memory on the cores' own NUMA node.
     pub fn pin(&self) -> Result<(), Error> {
         #[cfg(any(target_os = "linux", target_os = "android"))]
         {
             let mut set = rustix::thread::CpuSet::new();
             self.0.iter().for_each(|&core| set.set(core));
-            // Linux takes a mask of which only some cores exist, so the outcome is checked.
+            // Linux accepts a mask in which only some cores exist, so check what it applied.
             if rustix::thread::sched_setaffinity(None, &set).is_ok()
                 && Self::allowed().as_ref() == Some(self)
             {

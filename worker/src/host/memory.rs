@@ -6,7 +6,8 @@ use rustix::process::{Resource, getrlimit};
 
 use super::system::{file_value, macos_value, proc_bytes};
 
-pub struct Mebibytes(pub u64);
+/// A number of bytes, displayed in MiB.
+pub(crate) struct Mebibytes(pub u64);
 
 impl fmt::Display for Mebibytes {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -19,13 +20,13 @@ impl fmt::Display for Mebibytes {
 #[error("{0}")]
 pub struct Shortage(String);
 
-/// The bytes that this process can still take, on systems that say.
+/// The bytes that this process can still allocate, if the system reports it.
 pub fn available_memory() -> Option<u64> {
     tightest_limit().map(|(bytes, _)| bytes)
 }
 
-/// Whether these models fit together, each with so many tokens of context. It is the last that
-/// the error describes.
+/// Checks that these models fit in memory together, each with its number of context tokens. The
+/// error describes the last model.
 pub fn check_memory(models: &[(Footprint, usize)]) -> Result<(), Shortage> {
     let (Some((&(model, tokens), others)), Some((room, limit))) =
         (models.split_last(), tightest_limit())
@@ -56,7 +57,7 @@ pub fn check_memory(models: &[(Footprint, usize)]) -> Result<(), Shortage> {
     )))
 }
 
-/// The least room under any limit, and which limit that is.
+/// The memory that is left under the tightest limit, and that limit's description.
 fn tightest_limit() -> Option<(u64, &'static str)> {
     let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     let in_group = group_room(Path::new("/sys/fs/cgroup"), &groups);
@@ -82,7 +83,8 @@ fn machine_room() -> Option<u64> {
         .or_else(room_without_proc)
 }
 
-/// The system call does not tell how much of the memory in use is only cached files.
+/// An estimate for when /proc cannot be read. `sysinfo` counts cached files as used, so at least
+/// half of the memory is assumed to be available.
 #[cfg(any(target_os = "linux", target_os = "android"))]
 fn room_without_proc() -> Option<u64> {
     let system = rustix::system::sysinfo();
@@ -100,20 +102,21 @@ fn process_room(resource: Resource, used: &str) -> Option<u64> {
     Some(limit.saturating_sub(proc_bytes("/proc/self/status", used)?))
 }
 
-/// In this mode, Linux counts even the memory that is only reserved.
+/// The memory left under strict overcommit, in which Linux counts even memory that is only
+/// reserved.
 fn commit_room() -> Option<u64> {
     file_value::<u8>("/proc/sys/vm/overcommit_memory").filter(|&mode| mode == 2)?;
     let field = |key| proc_bytes("/proc/meminfo", key);
     Some(field("CommitLimit")?.saturating_sub(field("Committed_AS")?))
 }
 
-/// The least room under the limit of any control group that holds the process, or of its parents.
+/// The memory left under the tightest limit of the process's cgroups and their parents.
 fn group_room(root: &Path, groups: &str) -> Option<u64> {
     let room = |line: &str| {
         let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
         // File pages do not count as used: the kernel drops them to make room.
         let (root, limits, uses): (_, &[_], &[_]) = match controllers {
-            // Past `memory.high` a process is not killed, but held almost still.
+            // Past `memory.high` a process is not killed, but throttled almost to a stop.
             "" => (
                 root.to_owned(),
                 &["memory.max", "memory.high"],

@@ -6,12 +6,12 @@ use std::process::Command;
 use std::str::FromStr;
 
 /// The one value in a file under /proc or /sys.
-pub fn file_value<T: FromStr>(path: impl AsRef<Path>) -> Option<T> {
+pub(super) fn file_value<T: FromStr>(path: impl AsRef<Path>) -> Option<T> {
     fs::read_to_string(path).ok()?.trim().parse().ok()
 }
 
 /// The value of a `Key: value` line in a file under /proc.
-pub fn proc_field(path: &str, key: &str) -> Option<String> {
+pub(super) fn proc_field(path: &str, key: &str) -> Option<String> {
     let text = fs::read_to_string(path).ok()?;
     let mut fields = text.lines().filter_map(|line| line.split_once(':'));
     fields
@@ -19,14 +19,14 @@ pub fn proc_field(path: &str, key: &str) -> Option<String> {
         .map(|(_, value)| value.trim().to_owned())
 }
 
-/// The same for a size, in bytes.
-pub fn proc_bytes(path: &str, key: &str) -> Option<u64> {
+/// The value of a `Key: 123 kB` line in a file under /proc, in bytes.
+pub(super) fn proc_bytes(path: &str, key: &str) -> Option<u64> {
     let kibibytes: u64 = proc_field(path, key)?.strip_suffix(" kB")?.parse().ok()?;
     Some(kibibytes << 10)
 }
 
-/// A value of macOS's kernel. The program is asked, as the call itself would need `unsafe`.
-pub fn macos_value<T: FromStr>(name: &str) -> Option<T> {
+/// A macOS sysctl value. It runs the `sysctl` program, because the system call would need `unsafe`.
+pub(super) fn macos_value<T: FromStr>(name: &str) -> Option<T> {
     if !cfg!(target_os = "macos") {
         return None;
     }
@@ -40,7 +40,7 @@ pub fn macos_value<T: FromStr>(name: &str) -> Option<T> {
 
 /// A folder that holds these files.
 #[cfg(test)]
-pub fn folder_with<P: AsRef<Path>, T: AsRef<[u8]>>(
+pub(super) fn folder_with<P: AsRef<Path>, T: AsRef<[u8]>>(
     files: impl IntoIterator<Item = (P, T)>,
 ) -> tempfile::TempDir {
     let root = tempfile::tempdir().unwrap();

@@ -5,12 +5,13 @@ use std::path::Path;
 
 use super::system::file_value;
 
-/// Files that tell a core's strength, and the percentage of the strongest core's below which a
-/// core is little. Only on Arm does a lower clock mean a lesser kind of core.
+/// Files that give a core's strength, each with the percentage of the strongest core's value below
+/// which a core is little. The clock speed is used only on Arm, where it shows the kind of core.
 const STRENGTHS: [(&str, u64); 2] = [("cpu_capacity", 70), ("cpufreq/cpuinfo_max_freq", 85)];
 
-/// The physical cores among `allowed`, without the little ones. `root` holds `cpu0`, `cpu1`...
-pub fn strong_cores(root: &Path, allowed: &BTreeSet<usize>, is_arm: bool) -> usize {
+/// Counts the physical cores among `allowed`, without the little ones. `root` holds `cpu0`,
+/// `cpu1`...
+pub(super) fn strong_cores(root: &Path, allowed: &BTreeSet<usize>, is_arm: bool) -> usize {
     let path = |core: usize, file: &str| root.join(format!("cpu{core}/{file}"));
     let physical = |cores: Vec<usize>| {
         let siblings = |core| {
@@ -24,7 +25,7 @@ pub fn strong_cores(root: &Path, allowed: &BTreeSet<usize>, is_arm: bool) -> usi
         let cores: Vec<_> = allowed.iter().map(strength).collect::<Option<_>>()?;
         let strengths = cores.iter().map(|&(_, strength)| strength);
         let (least, most) = (strengths.clone().min()?, strengths.max()?);
-        // Of three or four kinds, the middle ones are worth having.
+        // On a chip with three or four kinds of core, only the weakest kind is little.
         let is_little =
             |strength| strength <= least + least / 10 && strength < most * percent / 100;
         let big = cores.into_iter().filter(|core| !is_little(core.1));
@@ -32,7 +33,7 @@ pub fn strong_cores(root: &Path, allowed: &BTreeSet<usize>, is_arm: bool) -> usi
     };
     let sources = &STRENGTHS[..if is_arm { 2 } else { 1 }];
     match sources.iter().find_map(without_little) {
-        // One big core does less than it and the little ones together.
+        // With only one big core, it is faster to use the little ones too.
         Some(big @ 2..) => big,
         _ => physical(allowed.iter().copied().collect()),
     }

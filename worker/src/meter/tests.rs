@@ -108,10 +108,10 @@ fn whatever_happens_the_accounts_add_up_to_price_times_time() {
 #[test]
 fn routers_that_have_left_are_not_remembered_without_end() {
     let (mut meter, at) = meter(&["m"]);
-    for number in 0..MOST_DEPARTED as u64 + 10 {
+    for number in 0..MAX_DEPARTED as u64 + 10 {
         meter.join(&number.to_string(), at(number));
         meter.leave(&number.to_string(), at(number));
     }
-    assert_eq!(meter.accounts.len(), MOST_DEPARTED);
-    assert!(!meter.accounts.contains_key("9") && meter.accounts.contains_key("10"));
+    assert_eq!(meter.router_shares.len(), MAX_DEPARTED);
+    assert!(!meter.router_shares.contains_key("9") && meter.router_shares.contains_key("10"));
 }

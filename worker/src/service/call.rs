@@ -1,4 +1,4 @@
-//! One request's stay in the worker, from the door to its last event.
+//! One request in the worker, from its arrival to its last event.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,17 +17,17 @@ use tonic::Status;
 use super::error::CallError;
 use crate::Worker;
 use crate::loading::Served;
-use crate::meter::LineId;
+use crate::meter::CostCenterId;
 
-/// While it lives, a drain waits for it.
-pub struct Call {
+/// An open request. A drain waits until it is dropped.
+pub(super) struct Call {
     pub worker: Worker,
     pub model: Arc<Served>,
     /// Logged when the call is dropped.
     pub outcome: &'static str,
-    /// The model's place among the worker's.
+    /// The model's index among the worker's models.
     index: usize,
-    line: LineId,
+    center: CostCenterId,
     envelope: Envelope,
     request_bytes: usize,
     arrived: Instant,
@@ -38,7 +38,7 @@ struct ChannelListener(mpsc::Sender<Event>);
 
 impl Listener for ChannelListener {
     fn send(&self, event: Event) {
-        // It is never full, and a closed one is noticed through `has_left`.
+        // The channel has room for every event, and a closed one is noticed through `has_left`.
         let _ = self.0.try_send(event);
     }
 
@@ -73,12 +73,12 @@ impl Worker {
             CallError::refused(Reason::UnknownModel, "the worker has no such model")
         })?;
         let arrived = Instant::now();
-        let line = (self.0.meter()).open_call(index, &envelope.on_behalf_of, arrived);
+        let center = (self.0.meter()).open_call(index, &envelope.on_behalf_of, arrived);
         Ok(Call {
             worker: self.clone(),
             model: Arc::clone(&engine.models[index]),
             index,
-            line,
+            center,
             outcome: "CANCELLED",
             envelope,
             request_bytes,
@@ -87,7 +87,7 @@ impl Worker {
         })
     }
 
-    /// For requests that need no step of the engine.
+    /// Answers a request that needs no step of the engine, such as `Tokenize`.
     pub(super) async fn answer_at_once<T: Send + 'static>(
         &self,
         envelope: Option<Envelope>,
@@ -102,9 +102,9 @@ impl Worker {
 }
 
 impl Call {
-    /// The engine's side of the call, and the receiver of its events. There is room for all
-    /// `events` that the request can have, so a slow reader never holds the engine up.
-    pub fn caller(&self, events: usize) -> (Caller, mpsc::Receiver<Event>) {
+    /// Makes the engine's `Caller` for this request, and the receiver of its events. `events` is
+    /// the most that the request can have, so a slow reader never blocks the engine.
+    pub(super) fn caller(&self, events: usize) -> (Caller, mpsc::Receiver<Event>) {
         let (sender, receiver) = mpsc::channel(events.clamp(1, Semaphore::MAX_PERMITS));
         let mut caller = Caller::new(Arc::new(ChannelListener(sender)));
         caller.client = self.envelope.client;
@@ -118,8 +118,8 @@ impl Call {
         self.arrived.checked_add(allowed)
     }
 
-    async fn take_turn(&self) -> Result<FairPermit, CallError> {
-        let turn = (self.worker.0.turns).take(self.envelope.client, self.request_bytes);
+    async fn wait_for_turn(&self) -> Result<FairPermit, CallError> {
+        let turn = (self.worker.0.prepare_limiter).take(self.envelope.client, self.request_bytes);
         let Some(deadline) = self.deadline() else {
             return Ok(turn.await);
         };
@@ -132,13 +132,14 @@ impl Call {
         timeout_at(deadline.into(), turn).await.map_err(late)
     }
 
-    /// Runs `work` where it holds up neither the engine nor the network. It may submit to the engine.
-    pub async fn prepare<T: Send + 'static>(
+    /// Runs `work` on a blocking thread when it is the client's turn, so that it holds up neither
+    /// the engine nor the network. `work` may submit the request to the engine.
+    pub(super) async fn prepare<T: Send + 'static>(
         &mut self,
         work: impl FnOnce(&Served) -> Result<T, CallError> + Send + 'static,
     ) -> Result<T, CallError> {
         let (worker, model) = (self.worker.clone(), Arc::clone(&self.model));
-        let turn = self.take_turn().await;
+        let turn = self.wait_for_turn().await;
         let turn = turn.inspect_err(|error| self.outcome = error.kind())?;
         let task = tokio::task::spawn_blocking(move || {
             let result = work(&model);
@@ -157,7 +158,7 @@ impl Call {
     }
 
     /// The engine's next event, unless it fails, stalls or stops.
-    pub async fn next_event(
+    pub(super) async fn next_event(
         &mut self,
         events: &mut mpsc::Receiver<Event>,
     ) -> Result<Event, CallError> {
@@ -186,7 +187,8 @@ impl Call {
     }
 }
 
-/// A client cannot find a salt that has another's namespace.
+/// The prefix cache's namespace for a salt. A cryptographic hash keeps a client from finding a salt
+/// with another client's namespace.
 fn cache_namespace(salt: &str) -> u128 {
     let digest = Sha256::digest(salt);
     u128::from_le_bytes(std::array::from_fn(|index| digest[index]))
@@ -204,7 +206,7 @@ impl Drop for Call {
             "request"
         );
         let worker = &self.worker.0;
-        worker.meter().close_call(self.line, Instant::now());
+        worker.meter().close_call(self.center, Instant::now());
         worker
             .counters
             .count_request(&self.model.info.name, outcome);

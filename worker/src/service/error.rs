@@ -8,23 +8,24 @@ use drover_proto::v1::Refusal;
 use drover_proto::v1::refusal::Reason;
 use tonic::Status;
 
-pub enum CallError {
+pub(super) enum CallError {
     Refused(Refusal),
     /// The worker is at fault, and another should take the request.
     WorkerFault(Status),
 }
 
 impl CallError {
-    pub fn refused(reason: Reason, message: impl Display) -> Self {
+    pub(super) fn refused(reason: Reason, message: impl Display) -> Self {
         Self::Refused(refusal(reason, "", message))
     }
 
-    pub fn invalid(param: &str, message: impl Display) -> Self {
+    pub(super) fn invalid(param: &str, message: impl Display) -> Self {
         Self::Refused(refusal(Reason::Invalid, param, message))
     }
 
-    /// `input` names the field that the tokens came from.
-    pub fn rejected(input: &str, rejection: Rejection) -> Self {
+    /// The refusal for the scheduler's `rejection`. `input` names the field that the tokens came
+    /// from.
+    pub(super) fn rejected(input: &str, rejection: Rejection) -> Self {
         let (reason, param, wait) = match rejection {
             Rejection::TooLong { .. } => (Reason::ContextExceeded, input, None),
             Rejection::QueueFull { retry_after } => (Reason::QueueFull, "", Some(retry_after)),
@@ -50,8 +51,8 @@ impl CallError {
         })
     }
 
-    /// `input` names the field that the text came from.
-    pub fn of_text(input: &str, error: text::Error) -> Self {
+    /// The refusal for an error in preparing text. `input` names the field that the text came from.
+    pub(super) fn of_text(input: &str, error: text::Error) -> Self {
         match error {
             text::Error::TooLong { .. } => Self::Refused(refusal(
                 Reason::ContextExceeded,
@@ -63,7 +64,7 @@ impl CallError {
     }
 
     /// Names the item of a list that was refused and, if it is too long, the remedy.
-    pub fn of_item(mut self, name: impl Display) -> Self {
+    pub(super) fn of_item(mut self, name: impl Display) -> Self {
         if let Self::Refused(refusal) = &mut self {
             let cause = &refusal.message;
             refusal.message = match refusal.reason() {
@@ -77,8 +78,8 @@ impl CallError {
         self
     }
 
-    /// For logs, which must not quote the request.
-    pub fn kind(&self) -> &'static str {
+    /// The kind of error, for logs. They must not have its message, which may quote the request.
+    pub(super) fn kind(&self) -> &'static str {
         match self {
             Self::Refused(refusal) => refusal.reason().as_str_name(),
             Self::WorkerFault(_) => "WORKER_TROUBLE",

@@ -9,8 +9,8 @@ use drover_engine::text::{Piece, Tokenizer, ToolCallPiece};
 use drover_proto::v1::generate_event::Kind;
 use drover_proto::v1::{self, finished};
 
-/// `scores` are for each token but the first.
-pub fn echo(tokenizer: &Tokenizer, tokens: &[u32], scores: Option<Vec<Logprobs>>) -> Kind {
+/// The event that echoes a prompt. `scores` has an entry for each token but the first.
+pub(super) fn echo(tokenizer: &Tokenizer, tokens: &[u32], scores: Option<Vec<Logprobs>>) -> Kind {
     let logprobs = scores.zip(tokens.first()).map(|(scores, &first)| {
         let first = v1::TokenLogprobs {
             token: Some(token(tokenizer, first, None)),
@@ -26,7 +26,7 @@ pub fn echo(tokenizer: &Tokenizer, tokens: &[u32], scores: Option<Vec<Logprobs>>
     })
 }
 
-pub fn delta(
+pub(super) fn delta(
     tokenizer: &Tokenizer,
     choice: u32,
     token: u32,
@@ -58,7 +58,12 @@ pub fn delta(
     }
 }
 
-pub fn finished(choice: u32, reason: FinishReason, prompt: Duration, generation: Duration) -> Kind {
+pub(super) fn finished(
+    choice: u32,
+    reason: FinishReason,
+    prompt: Duration,
+    generation: Duration,
+) -> Kind {
     let reason = match reason {
         FinishReason::Length => finished::Reason::Length,
         FinishReason::ToolCalls => finished::Reason::ToolCalls,

@@ -19,7 +19,8 @@ use super::{events, prompts};
 use crate::Worker;
 use crate::loading::Served;
 
-/// Above anything that a router lets through; they only keep a stray caller from exhausting memory.
+/// Limits on choices and logprobs. Routers have lower ones: these only keep a direct caller from
+/// exhausting memory.
 const MAX_CHOICES: u32 = 1024;
 const MAX_TOP_LOGPROBS: u32 = 1024;
 
@@ -35,7 +36,7 @@ fn item(event: Result<Kind, CallError>) -> Item {
     }
 }
 
-pub async fn answer(worker: &Worker, request: GenerateRequest) -> BoxStream<'static, Item> {
+pub(super) async fn answer(worker: &Worker, request: GenerateRequest) -> BoxStream<'static, Item> {
     let (first, answer) = match admit(worker, request).await {
         Ok((admitted, answer)) => (Ok(Kind::Admitted(admitted)), Some(answer)),
         Err(error) => (Err(error), None),
@@ -58,9 +59,10 @@ struct Submitted {
 
 enum Echo {
     None,
-    /// Of these tokens, with log probabilities or not, once the request has started.
+    /// Echo these tokens once the request has started. The flag says whether logprobs were asked
+    /// for.
     AtStart(Vec<u32>, bool),
-    /// Of these tokens, once the engine has scored them.
+    /// Echo these tokens once the engine has computed their log probabilities.
     WhenScored(Vec<u32>),
 }
 
@@ -174,7 +176,7 @@ fn submit(
     generation.include_stop = request.include_stop;
     generation.keep_special_tokens = request.keep_special_tokens;
     generation.choice_mass = request.measure_choice_mass.then_some(match format {
-        // Labels that begin alike have forced tokens before any choice is made.
+        // Labels with a common prefix have forced tokens before any choice is made.
         Some(Format::Choice(_)) => MassAt::AllTokens,
         _ => MassAt::Choices,
     });
@@ -245,7 +247,8 @@ impl EventStream {
                 },
                 _,
             ) => {
-                // A text completion lists its end token: evaluators drop the last entry unseen.
+                // Only a chat hides its end token's logprob. A text completion lists it, because
+                // evaluation harnesses always drop the last entry.
                 let is_hidden = self.is_chat && tokenizer.end_tokens().contains(&token);
                 let logprobs = logprobs.filter(|_| !is_hidden);
                 Kind::Delta(v1::Delta {

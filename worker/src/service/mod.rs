@@ -19,7 +19,7 @@ use tonic::{Request, Response, Status};
 use crate::Worker;
 use error::CallError;
 
-pub struct Service(pub Worker);
+pub(crate) struct Service(pub Worker);
 
 type Reply<T> = Result<Response<T>, Status>;
 

@@ -9,16 +9,16 @@ use crate::loading::Served;
 use crate::sampling::overlay;
 
 /// How prompts and inputs to embed are read.
-pub const AS_PROMPT: Encode = Encode {
+pub(super) const AS_PROMPT: Encode = Encode {
     add_special: true,
     parse_special: true,
 };
 
-/// Far above real use, and few enough to add to the logits in every step.
+/// The most tokens that `logit_bias` may name. Each is added to the logits in every step.
 const MAX_BIASED_TOKENS: usize = 1 << 16;
 
-/// Refuses an input that is longer than the model's context. `param` is the field that it came in.
-pub fn tokens(input: v1::Input, param: &str, model: &Served) -> Result<Vec<u32>, CallError> {
+/// An input's tokens. Refuses one that is longer than the context, naming the field `param`.
+pub(super) fn tokens(input: v1::Input, param: &str, model: &Served) -> Result<Vec<u32>, CallError> {
     let (tokenizer, context) = (model.language.tokenizer(), model.intake.limits().context);
     let tokens = match input.kind {
         Some(input::Kind::Text(text)) => (tokenizer.encode_within(&text, AS_PROMPT, context))
@@ -31,7 +31,7 @@ pub fn tokens(input: v1::Input, param: &str, model: &Served) -> Result<Vec<u32>,
     Ok(tokens)
 }
 
-pub fn chat(chat: v1::Chat) -> Result<Chat, CallError> {
+pub(super) fn chat(chat: v1::Chat) -> Result<Chat, CallError> {
     let choice = chat.tool_choice.unwrap_or_default();
     let tool = |v1::Tool {
                     name,
@@ -93,7 +93,7 @@ fn message(message: v1::Message) -> Message {
     }
 }
 
-pub fn format(format: Option<v1::OutputFormat>) -> Option<Format> {
+pub(super) fn format(format: Option<v1::OutputFormat>) -> Option<Format> {
     Some(match format?.kind? {
         output_format::Kind::JsonSchema(schema) => Format::JsonSchema(schema),
         output_format::Kind::Choice(choice) => Format::Choice(choice.labels),
@@ -102,7 +102,7 @@ pub fn format(format: Option<v1::OutputFormat>) -> Option<Format> {
     })
 }
 
-pub fn sampling(asked: v1::Sampling, model: &Served) -> Result<Sampling, CallError> {
+pub(super) fn sampling(asked: v1::Sampling, model: &Served) -> Result<Sampling, CallError> {
     let mut sampling = overlay(model.sampling.clone(), &asked)
         .map_err(|error| CallError::invalid(error.param, &error))?;
     let too_many = |_| {
@@ -126,7 +126,7 @@ pub fn sampling(asked: v1::Sampling, model: &Served) -> Result<Sampling, CallErr
 }
 
 /// Refuses ids that are not in the vocabulary.
-pub fn check_ids(tokens: &[u32], param: &str, model: &Served) -> Result<(), CallError> {
+pub(super) fn check_ids(tokens: &[u32], param: &str, model: &Served) -> Result<(), CallError> {
     let checked = model.intake.model().check_tokens(tokens);
     checked.map_err(|error| CallError::invalid(param, error))
 }

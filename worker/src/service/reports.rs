@@ -18,7 +18,7 @@ use crate::worker::Status;
 const BUSY_INTERVAL: Duration = Duration::from_millis(100);
 const IDLE_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Its router shares the worker's cost for as long as it lives.
+/// One router's stream of load reports. The router shares the worker's cost until it is dropped.
 struct Watcher {
     worker: Worker,
     router_id: String,
@@ -34,7 +34,7 @@ struct Sent {
     models: Vec<ModelLoad>,
 }
 
-pub fn stream(
+pub(super) fn stream(
     worker: Worker,
     router_id: String,
 ) -> BoxStream<'static, Result<LoadReport, tonic::Status>> {
@@ -52,7 +52,8 @@ pub fn stream(
         let stopped = watcher.worker.0.stopped.clone();
         match stopped.run_until_cancelled(watcher.next()).await {
             Some(report) => Some((Ok(report), Some(watcher))),
-            // An idle worker drains at once, and must still be heard to leave on purpose.
+            // Sends a last report. An idle worker drains at once, and its routers must still learn
+            // that it left on purpose.
             None => {
                 watcher.last = None;
                 Some((Ok(watcher.report()?), None))
@@ -74,10 +75,11 @@ impl Watcher {
         }
     }
 
-    /// `None` if the worker is idle, and has lately said so.
+    /// The next report, or `None` if the worker is idle and recently sent the same one.
     fn report(&mut self) -> Option<LoadReport> {
         let inner = &self.worker.0;
-        // Numbered before the load is read, so it counts every request that was promised it.
+        // The number is taken before the load is read, so that the report includes every request
+        // whose `Admitted.first_report` is this number.
         let sequence = inner.reports.fetch_add(1, SeqCst) + 1;
         let status = self.status.borrow_and_update().clone();
         let engine = inner.engine.get().filter(|_| status.loaded);

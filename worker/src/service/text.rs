@@ -8,13 +8,13 @@ use super::error::CallError;
 use super::prompts;
 use crate::Worker;
 
-/// No context bounds these requests. The limits hold half a million tokens of prose, or half of
-/// that where each token is spelled out in the reply.
+/// Size limits, since no context bounds these requests. They allow half a million tokens of prose,
+/// or half of that when the reply spells out each token.
 const MAX_TOKENIZE_BYTES: usize = 2 << 20;
 const MAX_TOKENIZE_BYTES_WITH_PIECES: usize = 1 << 20;
 const MAX_DETOKENIZED_BYTES: usize = 16 << 20;
 
-pub async fn tokenize(
+pub(super) async fn tokenize(
     worker: &Worker,
     request: v1::TokenizeRequest,
 ) -> Result<v1::TokenizeReply, CallError> {
@@ -47,7 +47,7 @@ pub async fn tokenize(
     reply.await
 }
 
-pub async fn detokenize(
+pub(super) async fn detokenize(
     worker: &Worker,
     mut request: v1::DetokenizeRequest,
 ) -> Result<v1::DetokenizeReply, CallError> {
@@ -75,7 +75,7 @@ pub async fn detokenize(
     reply.await
 }
 
-pub async fn apply_template(
+pub(super) async fn apply_template(
     worker: &Worker,
     mut request: v1::ApplyTemplateRequest,
 ) -> Result<v1::ApplyTemplateReply, CallError> {

@@ -8,34 +8,38 @@ use super::error::CallError;
 use super::prompts::{self, AS_PROMPT};
 use crate::loading::Served;
 
-/// A text that is to be cut is read only this far at first, for each token that may be kept.
+/// How many bytes of a text are first tokenized for each token that may be kept.
 const BYTES_READ_PER_TOKEN: usize = 32;
-/// Where reading stops, the last few tokens may differ from those of the whole text.
+/// How many extra tokens are read, since the last few of a partial text may differ from those of
+/// the whole.
 const UNSURE_TOKENS: usize = 256;
 
 /// A text's tokens, or those that are left of them.
 #[derive(Clone)]
-pub struct Excerpt {
+pub(super) struct Excerpt {
     tokens: Vec<u32>,
     /// How many were cut. Absent if the text was not read to its end.
     dropped: Option<usize>,
 }
 
-/// What the engine gets for one input, and how many tokens were cut from it, if that is known.
-pub struct Fitted {
+/// One input after truncation, and how many tokens were cut from it, if that is known.
+pub(super) struct Fitted {
     pub passage: Passage,
     dropped: Option<usize>,
 }
 
 /// One request's rules for cutting, on one model.
-pub struct Truncator<'a> {
+pub(super) struct Truncator<'a> {
     model: &'a Served,
     asked: v1::Truncation,
+    /// How many special tokens the tokenizer adds to one text, and to a pair.
+    specials: usize,
+    pair_specials: usize,
 }
 
 impl Fitted {
-    /// `None` if nothing was cut.
-    pub fn report(&self, index: usize) -> Option<v1::Truncated> {
+    /// What the reply says about the cut, or `None` if nothing was cut.
+    pub(super) fn report(&self, index: usize) -> Option<v1::Truncated> {
         let kept = self.passage.tokens.len();
         (self.dropped != Some(0)).then(|| v1::Truncated {
             index: index as u32,
@@ -46,16 +50,20 @@ impl Fitted {
 }
 
 impl<'a> Truncator<'a> {
-    pub fn new(model: &'a Served, asked: Option<v1::Truncation>) -> Self {
+    pub(super) fn new(model: &'a Served, asked: Option<v1::Truncation>) -> Self {
         let asked = asked.unwrap_or_default();
-        Self { model, asked }
+        let tokenizer = model.language.tokenizer();
+        Self {
+            model,
+            asked,
+            specials: tokenizer.encode("", AS_PROMPT).len(),
+            pair_specials: tokenizer.join_pair(&[], &[]).0.len(),
+        }
     }
 
-    /// An input to embed.
-    pub fn single(&self, input: v1::Input) -> Result<Fitted, CallError> {
-        let special_tokens = self.tokenizer().encode("", AS_PROMPT).len();
-        let Excerpt { tokens, dropped } = match (self.whole_limit(special_tokens + 1)?, input.kind)
-        {
+    /// Tokenizes and truncates an input to embed.
+    pub(super) fn single(&self, input: v1::Input) -> Result<Fitted, CallError> {
+        let Excerpt { tokens, dropped } = match (self.whole_limit(self.specials + 1)?, input.kind) {
             (Some(limit), Some(Kind::Text(text))) => self.read(&text, AS_PROMPT, limit),
             (Some(limit), Some(Kind::Tokens(tokens))) => {
                 self.cut(Excerpt::whole(tokens.ids), limit)
@@ -66,17 +74,16 @@ impl<'a> Truncator<'a> {
     }
 
     /// The query of a rerank request, which is read once for all its pairs.
-    pub fn query(&self, text: &str) -> Result<Excerpt, CallError> {
+    pub(super) fn query(&self, text: &str) -> Result<Excerpt, CallError> {
         self.part(text, self.asked.max_query_tokens, "query")
     }
 
-    /// As in transformers, the longer of the two texts is cut first.
-    pub fn pair(&self, query: &Excerpt, document: &str) -> Result<Fitted, CallError> {
+    /// Joins a query and a document. As in transformers, the longer of the two is cut first.
+    pub(super) fn pair(&self, query: &Excerpt, document: &str) -> Result<Fitted, CallError> {
         let mut query = query.clone();
         let mut document = self.part(document, self.asked.max_document_tokens, "documents")?;
-        let special_tokens = self.tokenizer().join_pair(&[], &[]).0.len();
-        if let Some(limit) = self.whole_limit(special_tokens + 2)? {
-            let room = limit - special_tokens;
+        if let Some(limit) = self.whole_limit(self.pair_specials + 2)? {
+            let room = limit - self.pair_specials;
             query = self.cut(
                 query,
                 (room / 2).max(room.saturating_sub(document.tokens.len())),
@@ -137,7 +144,8 @@ impl<'a> Truncator<'a> {
         }
     }
 
-    /// Spares the special tokens at either end, which pooling reads.
+    /// Cuts an excerpt to `limit` tokens. It keeps the special token at the end that it cuts, since
+    /// pooling may read it.
     fn cut(
         &self,
         Excerpt {

@@ -13,13 +13,13 @@ use super::truncation::{Fitted, Truncator};
 use crate::Worker;
 use crate::loading::Served;
 
-/// What the engine was given.
+/// How many tokens the engine was given, and which inputs were cut.
 struct Submitted {
     tokens: u32,
     truncated: Vec<v1::Truncated>,
 }
 
-pub async fn embed(
+pub(super) async fn embed(
     worker: &Worker,
     mut request: v1::EmbedRequest,
 ) -> Result<v1::EmbedReply, CallError> {
@@ -74,7 +74,7 @@ pub async fn embed(
     })
 }
 
-pub async fn rerank(
+pub(super) async fn rerank(
     worker: &Worker,
     mut request: v1::RerankRequest,
 ) -> Result<v1::RerankReply, CallError> {
@@ -108,7 +108,7 @@ pub async fn rerank(
     })
 }
 
-/// Reads the `inputs` that came in the field `param`, for as long as the caller waits.
+/// Tokenizes the `inputs` of the field `param` and submits them. It stops if the caller leaves.
 fn submit(
     model: &Served,
     param: &str,
@@ -150,7 +150,8 @@ async fn compute(
     Ok((vectors, submitted))
 }
 
-/// Ids from another tokenizer are valid input, and give a meaningless vector.
+/// Warns once about token ids from another tokenizer. They are valid input, and give a meaningless
+/// vector.
 fn warn_of_foreign_ids(model: &Served, inputs: &[v1::Input]) {
     if let Some(Kind::Tokens(tokens)) = inputs.first().and_then(|input| input.kind.as_ref())
         && !model.warned_of_foreign_ids.is_completed()
@@ -166,8 +167,9 @@ fn warn_of_foreign_ids(model: &Served, inputs: &[v1::Input]) {
     }
 }
 
-/// They lack the model's special tokens, or their text would be split another way. Control tokens
-/// amid the text count too: OpenAI's ids for punctuation are those of many models' control tokens.
+/// Whether `ids` seem to come from another tokenizer: they lack the model's special tokens, or
+/// their text would be tokenized differently. Control tokens within the text count too, since
+/// OpenAI's ids for punctuation are those of many models' control tokens.
 fn look_foreign(ids: &[u32], tokenizer: &Tokenizer) -> bool {
     const SAMPLE: usize = 512;
     let special = tokenizer.encode("", AS_PROMPT);

@@ -6,12 +6,12 @@
 
 use std::array;
 
+use super::layout::{Layout, half, integer_dot, set_half};
 use super::planes::{self, GROUP_COLUMNS, Group, QUADS};
-use super::{Layout, half, integer_dot, set_half};
 use crate::inputs::{LongBlock, group_values};
 use crate::memory::Line;
+use crate::panel::Rows;
 use crate::simd::{Ints, unroll};
-use crate::tile::Rows;
 
 const HEADER_LINES: usize = 4;
 /// Expanded, the fields take a line for each scale and for each pair of mins.
@@ -94,7 +94,7 @@ impl<const BITS: usize> Layout for Affine<BITS> {
             - row.dmin * f32::from(row.mins[group])
     }
 
-    fn twin(sum: f32, row: &Row, input: &LongBlock) -> f32 {
+    fn reference(sum: f32, row: &Row, input: &LongBlock) -> f32 {
         let (mut scaled, mut lowered) = (0, 0);
         let groups = row
             .quants

@@ -5,12 +5,12 @@
 
 use std::array;
 
+use super::layout::{Layout, half, integer_dot, set_half};
 use super::planes::{self, Group};
-use super::{Layout, half, integer_dot, set_half};
 use crate::inputs::{LongBlock, group_values};
 use crate::memory::Line;
+use crate::panel::Rows;
 use crate::simd::{Ints, unroll};
-use crate::tile::Rows;
 
 const BITS: usize = 2;
 const HEADER_LINES: usize = 5;
@@ -21,7 +21,7 @@ pub(crate) struct Coarse;
 pub(crate) struct Row {
     d: f32,
     dmin: f32,
-    /// The scale below, the min above.
+    /// For each 16 columns, the scale in the low nibble and the min in the high one.
     fields: [u8; 16],
     quants: [u8; 256],
 }
@@ -58,7 +58,7 @@ impl Layout for Coarse {
             - row.dmin * f32::from(field >> 4)
     }
 
-    fn twin(sum: f32, row: &Row, input: &LongBlock) -> f32 {
+    fn reference(sum: f32, row: &Row, input: &LongBlock) -> f32 {
         let (mut scaled, mut lowered) = (0, 0);
         let parts = (row.quants.chunks(SCALE_COLUMNS)).zip(input.values.chunks(SCALE_COLUMNS));
         for ((quants, values), field) in parts.zip(row.fields) {

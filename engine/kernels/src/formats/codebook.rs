@@ -5,12 +5,13 @@
 
 use std::array;
 
+use super::layout::{Layout, half, set_half};
 use super::planes::{self, GROUP_COLUMNS, Group, QUADS};
-use super::{Layout, Uniform, half, set_half, uniform};
+use super::{Uniform, uniform};
 use crate::inputs::{LongBlock, ShortBlock, group_values};
 use crate::memory::Line;
+use crate::panel::Rows;
 use crate::simd::{Ints, Quads};
-use crate::tile::Rows;
 
 const BITS: usize = 4;
 const LEVELS: [i8; 16] = [
@@ -113,7 +114,7 @@ impl Layout for ShortCodes {
         row.scales[column / GROUP_COLUMNS] * f32::from(level(row.quants[column]))
     }
 
-    fn twin(mut sum: f32, row: &Self::Row, input: &ShortBlock) -> f32 {
+    fn reference(mut sum: f32, row: &Self::Row, input: &ShortBlock) -> f32 {
         let groups = (row.quants.chunks(GROUP_COLUMNS)).zip(input.values.chunks(GROUP_COLUMNS));
         for (group, (codes, values)) in groups.enumerate() {
             let scale = row.scales[group] * input.scales[group];
@@ -191,7 +192,7 @@ impl Layout for LongCodes {
         row.d * f32::from(row.scales[column / GROUP_COLUMNS]) * f32::from(level(row.codes[column]))
     }
 
-    fn twin(sum: f32, row: &LongRow, input: &LongBlock) -> f32 {
+    fn reference(sum: f32, row: &LongRow, input: &LongBlock) -> f32 {
         let groups = (row.codes.chunks(GROUP_COLUMNS)).zip(input.values.chunks(GROUP_COLUMNS));
         let scaled: i32 = (groups.zip(row.scales))
             .map(|((codes, values), scale)| i32::from(scale) * level_dot(codes, values))
@@ -221,7 +222,7 @@ impl Layout for LongCodes {
                 add_group::<S, R, T>(&mut scaled, codes, group_values(inputs, index), scales);
             }
             for r in 0..R {
-                // What the 128 added to each level has brought in is taken away.
+                // Subtracts the contribution of the 128 that was added to each level.
                 let mut surplus = [zero; T];
                 for pair in 0..if S::SIGNED { 0 } else { 4 } {
                     let first = S::and(load_scale::<S>(rows[r], 2 * pair), S::splat_int(0xffff));

@@ -3,11 +3,11 @@
 use std::array;
 use std::marker::PhantomData;
 
-use super::{Layout, half, half_bits, set_half};
+use super::layout::{Layout, half, half_bits, set_half};
 use crate::inputs::FloatBlock;
 use crate::memory::Line;
+use crate::panel::Rows;
 use crate::simd::Ints;
-use crate::tile::Rows;
 
 const COLUMNS: usize = 16;
 
@@ -70,7 +70,7 @@ impl<E: Element> Layout for Float<E> {
         row[column]
     }
 
-    fn twin(sum: f32, row: &Self::Row, input: &FloatBlock) -> f32 {
+    fn reference(sum: f32, row: &Self::Row, input: &FloatBlock) -> f32 {
         row.iter()
             .zip(input.0)
             .fold(sum, |sum, (weight, x)| weight.mul_add(x, sum))

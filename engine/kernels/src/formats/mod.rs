@@ -7,6 +7,7 @@ mod affine;
 mod coarse;
 mod codebook;
 mod float;
+mod layout;
 mod planes;
 mod scaled;
 mod shifted;
@@ -16,48 +17,10 @@ pub(super) use affine::Affine;
 pub(super) use coarse::Coarse;
 pub(super) use codebook::{LongCodes, ShortCodes};
 pub(super) use float::{Bf16, F16, F32, Float};
+pub(super) use layout::Layout;
 pub(super) use scaled::Scaled;
 pub(super) use shifted::Shifted;
 pub(super) use uniform::Uniform;
-
-use super::inputs::InputBlock;
-use super::simd::Ints;
-use super::tile::Rows;
-use crate::memory::Line;
-
-pub(super) trait Layout {
-    type Input: InputBlock;
-    /// One row of a block, in plain numbers.
-    type Row;
-    /// The size of a packed block, which spans `Input::COLUMNS` columns.
-    const LINES: usize;
-    /// The size of a block with a byte for each weight and its scales ready for use. Many tokens
-    /// then share one unpacking. Zero where there is nothing to unpack.
-    const EXPANDED_LINES: usize = 0;
-    /// The fewest tokens for which that pays. Plain nibbles are cheap to unpack again and again.
-    const TOKENS_TO_EXPAND: usize = 0;
-
-    /// Moves a row's GGUF bytes for these columns, fewer at its end, into a zeroed block.
-    fn pack(source: &[u8], block: &mut [Line], row: usize);
-    fn unpack(block: &[Line], row: usize) -> Self::Row;
-    fn weight(row: &Self::Row, column: usize) -> f32;
-
-    /// `sum + row · input`: the definition that `accumulate` matches to the bit.
-    fn twin(sum: f32, row: &Self::Row, input: &Self::Input) -> f32;
-
-    /// # Safety
-    /// The processor has `S`, `from` points into a packed block, and `to` into room to expand it.
-    #[inline(always)]
-    unsafe fn expand<S: Ints>(_from: Rows, _to: Rows) {}
-
-    /// # Safety
-    /// The processor has `S`, and `rows` point into packed or expanded blocks of this layout.
-    unsafe fn accumulate<S: Ints, const R: usize, const T: usize, const EXPANDED: bool>(
-        sums: &mut [[S::F; R]; T],
-        rows: [Rows; R],
-        inputs: &[Self::Input; T],
-    );
-}
 
 /// Defines [`Format`] and `with_layout!`. Each line is a type's layout, then the values and the bytes
 /// of a block in the file. `$d` is a dollar sign, for the inner macro.
@@ -66,10 +29,11 @@ macro_rules! formats {
         /// A GGUF tensor type that has kernels.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Format {
-            $($format,)*
+            $(#[doc = concat!("GGUF's `", stringify!($format), "`.")] $format,)*
         }
 
         impl Format {
+            /// Every format.
             pub const ALL: [Self; [$($values),*].len()] = [$(Self::$format),*];
 
             /// The values and the bytes of a block in the file.
@@ -115,31 +79,9 @@ formats! { $
 }
 
 impl Format {
+    /// The size in the file of this many values, which must be whole blocks.
     pub fn bytes_for(self, values: usize) -> usize {
         let (len, bytes) = self.block();
         values / len * bytes
     }
-}
-
-/// Stores a row's `index`th 16-bit element, as [`Rows::element`] finds it.
-fn set_half(block: &mut [Line], index: usize, row: usize, bytes: &[u8]) {
-    let bits = u32::from(u16::from_le_bytes([bytes[0], bytes[1]]));
-    block[index / 2].0[index % 2 * 8 + row / 2] |= bits << (row % 2 * 16);
-}
-
-fn half_bits(block: &[Line], index: usize, row: usize) -> u16 {
-    (block[index / 2].0[index % 2 * 8 + row / 2] >> (row % 2 * 16)) as u16
-}
-
-fn half(block: &[Line], index: usize, row: usize) -> f32 {
-    half::f16::from_bits(half_bits(block, index, row)).to_f32()
-}
-
-/// The exact sum of `(quant - offset) * input`.
-fn integer_dot(quants: &[u8], offset: i32, inputs: &[i8]) -> i32 {
-    quants
-        .iter()
-        .zip(inputs)
-        .map(|(&q, &x)| (i32::from(q) - offset) * i32::from(x))
-        .sum()
 }

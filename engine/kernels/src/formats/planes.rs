@@ -4,15 +4,15 @@
 //! group has a line for each quad, whatever its bits.
 
 use crate::memory::Line;
+use crate::panel::Rows;
 use crate::simd::{Ints, Quads, unroll};
-use crate::tile::Rows;
 
-pub const GROUP_COLUMNS: usize = 32;
-pub const QUADS: usize = 8;
-pub const EACH_BYTE: u32 = 0x0101_0101;
+pub(super) const GROUP_COLUMNS: usize = 32;
+pub(super) const QUADS: usize = 8;
+pub(super) const EACH_BYTE: u32 = 0x0101_0101;
 const NIBBLES: u32 = 0x0f * EACH_BYTE;
 
-/// The same bits in each byte of a line.
+/// A bit field that is at the same place in each byte of a line.
 #[derive(Clone, Copy)]
 struct Field {
     line: usize,
@@ -49,7 +49,8 @@ impl Field {
     }
 }
 
-/// A quad's low bits, and the rest if they lie elsewhere. Few quads are split, since joining costs.
+/// Where a quad's low bits are, and its high bits if those lie elsewhere. Few quads are split,
+/// because joining the two costs instructions.
 #[inline(always)]
 const fn fields(bits: usize, quad: usize) -> (Field, Option<Field>) {
     match bits {
@@ -65,7 +66,11 @@ const fn fields(bits: usize, quad: usize) -> (Field, Option<Field>) {
 }
 
 #[inline(always)]
-pub fn pack<const BITS: usize>(quants: &[u8; GROUP_COLUMNS], group: &mut [Line], row: usize) {
+pub(super) fn pack<const BITS: usize>(
+    quants: &[u8; GROUP_COLUMNS],
+    group: &mut [Line],
+    row: usize,
+) {
     let mut words = [0; BITS];
     for (quad, bytes) in quants.as_chunks::<4>().0.iter().enumerate() {
         let (word, (low, high)) = (u32::from_le_bytes(*bytes), fields(BITS, quad));
@@ -81,7 +86,7 @@ pub fn pack<const BITS: usize>(quants: &[u8; GROUP_COLUMNS], group: &mut [Line],
 
 /// Fills `quants` from consecutive groups.
 #[inline(always)]
-pub fn unpack<const BITS: usize, const N: usize>(groups: &[Line], row: usize) -> [u8; N] {
+pub(super) fn unpack<const BITS: usize, const N: usize>(groups: &[Line], row: usize) -> [u8; N] {
     let mut quants = [0; N];
     for (index, bytes) in quants.as_chunks_mut::<4>().0.iter_mut().enumerate() {
         let (group, (low, high)) = (&groups[index / 8 * BITS..], fields(BITS, index % 8));
@@ -93,21 +98,21 @@ pub fn unpack<const BITS: usize, const N: usize>(groups: &[Line], row: usize) ->
 
 /// A group of GGUF's two-bit quants. Each run of 32 bytes holds four groups, the first lowest.
 #[inline(always)]
-pub fn two_bit_quants(source: &[u8], group: usize) -> [u8; GROUP_COLUMNS] {
+pub(super) fn two_bit_quants(source: &[u8], group: usize) -> [u8; GROUP_COLUMNS] {
     let run = &source[group / 4 * 32..][..32];
     std::array::from_fn(|i| run[i] >> (group % 4 * 2) & 3)
 }
 
 /// A group of GGUF's nibbles from 16 bytes, the low ones first.
 #[inline(always)]
-pub fn nibble_quants(source: &[u8]) -> [u8; GROUP_COLUMNS] {
+pub(super) fn nibble_quants(source: &[u8]) -> [u8; GROUP_COLUMNS] {
     let source = &source[..16];
     std::array::from_fn(|i| source[i % 16] >> (i / 16 * 4) & 15)
 }
 
 /// Which bits of 8-bit weights a run takes: 16-bit sums only have room for a nibble at a time.
 #[derive(Clone, Copy)]
-pub enum Part {
+pub(super) enum Part {
     Whole,
     LowNibble,
     HighNibble,
@@ -133,15 +138,19 @@ unsafe fn load<S: Ints, const BITS: usize>(group: Rows, quad: usize, part: Part)
 }
 
 #[derive(Clone, Copy)]
-pub struct Group<const BITS: usize, const EXPANDED: bool, const R: usize> {
+pub(super) struct Group<const BITS: usize, const EXPANDED: bool, const R: usize> {
     rows: [Rows; R],
     pub part: Part,
 }
 
 impl<const BITS: usize, const EXPANDED: bool, const R: usize> Group<BITS, EXPANDED, R> {
-    /// The `index`th group after a block's header. Prefetches its successors.
+    /// The `index`th group after a block's header. It also prefetches the lines further on.
     #[inline(always)]
-    pub unsafe fn enter<S: Ints>(mut rows: [Rows; R], header_lines: usize, index: usize) -> Self {
+    pub(super) unsafe fn enter<S: Ints>(
+        mut rows: [Rows; R],
+        header_lines: usize,
+        index: usize,
+    ) -> Self {
         for r in 0..R {
             // SAFETY: the caller vouches for the instruction set.
             unsafe {
@@ -161,7 +170,7 @@ impl<const BITS: usize, const EXPANDED: bool, const R: usize> Group<BITS, EXPAND
 impl<const BITS: usize> Group<BITS, false, 1> {
     /// The `index`th of consecutive packed groups, for expanding.
     #[inline(always)]
-    pub unsafe fn packed(first: Rows, index: usize) -> Self {
+    pub(super) unsafe fn packed(first: Rows, index: usize) -> Self {
         Self {
             // SAFETY: the caller vouches for the group.
             rows: [unsafe { first.skip(index * BITS) }],
@@ -197,7 +206,7 @@ impl<const BITS: usize, const EXPANDED: bool, const R: usize> Quads for Group<BI
 
 /// Expands `groups` consecutive groups.
 #[inline(always)]
-pub unsafe fn expand<S: Ints, const BITS: usize>(from: Rows, to: Rows, groups: usize) {
+pub(super) unsafe fn expand<S: Ints, const BITS: usize>(from: Rows, to: Rows, groups: usize) {
     for index in 0..groups {
         // SAFETY: the caller vouches for the instruction set and for both blocks.
         unsafe { store_expanded::<S>(Group::<BITS, false, 1>::packed(from, index), to, index) };
@@ -206,7 +215,7 @@ pub unsafe fn expand<S: Ints, const BITS: usize>(from: Rows, to: Rows, groups: u
 
 /// Writes a vector of `group` as the `index`th of consecutive expanded groups.
 #[inline(always)]
-pub unsafe fn store_expanded<S: Ints>(group: impl Quads, to: Rows, index: usize) {
+pub(super) unsafe fn store_expanded<S: Ints>(group: impl Quads, to: Rows, index: usize) {
     unroll!(quad in [0, 2, 4, 6] {
         // SAFETY: the caller vouches for the instruction set and for both groups.
         unsafe {

@@ -6,12 +6,12 @@
 
 use std::array;
 
+use super::layout::{Layout, half, integer_dot, set_half};
 use super::planes::{self, EACH_BYTE, Group, QUADS};
-use super::{Layout, half, integer_dot, set_half};
 use crate::inputs::{LongBlock, group_values};
 use crate::memory::Line;
+use crate::panel::Rows;
 use crate::simd::{Ints, Quads, unroll};
-use crate::tile::Rows;
 
 /// Expanded, each scale has a line.
 const EXPANDED_HEADER_LINES: usize = 17;
@@ -31,7 +31,7 @@ impl<const BITS: usize> Scaled<BITS> {
     const HEADER_LINES: usize = if BITS == 6 { 5 } else { 4 };
     const SCALE_BITS: u32 = if BITS == 6 { 8 } else { 6 };
 
-    /// Whether expanding multiplies the scales in, which leaves a block one long run of bytes.
+    /// Whether expanding multiplies the scales into the weights, so that a whole block is one run.
     const fn folds<S: Ints>() -> bool {
         BITS == 3 && S::WIDE
     }
@@ -171,7 +171,7 @@ impl<const BITS: usize> Layout for Scaled<BITS> {
         scale * (i32::from(row.quants[column]) - Self::OFFSET) as f32
     }
 
-    fn twin(sum: f32, row: &Row, input: &LongBlock) -> f32 {
+    fn reference(sum: f32, row: &Row, input: &LongBlock) -> f32 {
         let parts = row
             .quants
             .chunks(SCALE_COLUMNS)

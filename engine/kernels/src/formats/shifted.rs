@@ -1,14 +1,16 @@
 //! Q4_1 and Q5_1: `scale * quant + min`, with a scale and a min for each 32 columns.
 //!
-//! A packed block is one line with two F16 mins for each row, then a [`Uniform`] block. That counts
-//! from the middle quant, whose weight times the sum of the inputs is then all that is missing.
+//! A packed block is one line with two F16 mins for each row, then a [`Uniform`] block. `Uniform`
+//! computes the product relative to the middle quant, so only that quant's weight times the sum of
+//! the inputs remains to be added.
 
+use super::layout::{Layout, half, set_half};
 use super::planes::GROUP_COLUMNS;
-use super::{Layout, Uniform, half, set_half, uniform};
+use super::{Uniform, uniform};
 use crate::inputs::ShortBlock;
 use crate::memory::Line;
+use crate::panel::Rows;
 use crate::simd::Ints;
-use crate::tile::Rows;
 
 pub(crate) struct Shifted<const BITS: usize>;
 
@@ -47,8 +49,8 @@ impl<const BITS: usize> Layout for Shifted<BITS> {
         row.rest.scales[group] * f32::from(row.rest.quants[column]) + row.mins[group]
     }
 
-    fn twin(sum: f32, row: &Row, input: &ShortBlock) -> f32 {
-        let mut sum = Uniform::<BITS>::twin(sum, &row.rest, input);
+    fn reference(sum: f32, row: &Row, input: &ShortBlock) -> f32 {
+        let mut sum = Uniform::<BITS>::reference(sum, &row.rest, input);
         for (group, values) in input.values.chunks(GROUP_COLUMNS).enumerate() {
             let middle = row.rest.scales[group].mul_add(Self::MIDDLE, row.mins[group]);
             let negated: i32 = values.iter().map(|&value| -i32::from(value)).sum();

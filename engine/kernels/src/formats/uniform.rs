@@ -4,12 +4,12 @@
 
 use std::array;
 
+use super::layout::{Layout, half, integer_dot, set_half};
 use super::planes::{self, GROUP_COLUMNS, Group, Part, QUADS};
-use super::{Layout, half, integer_dot, set_half};
 use crate::inputs::ShortBlock;
 use crate::memory::Line;
+use crate::panel::Rows;
 use crate::simd::Ints;
-use crate::tile::Rows;
 
 pub(crate) struct Uniform<const BITS: usize>;
 
@@ -19,11 +19,11 @@ pub(crate) struct Row {
 }
 
 impl<const BITS: usize> Uniform<BITS> {
-    pub const OFFSET: i32 = 1 << (BITS - 1);
+    pub(crate) const OFFSET: i32 = 1 << (BITS - 1);
 
     /// Stores one GGUF block's scale, and the quants that end it.
     #[inline(always)]
-    pub fn pack_group(source: &[u8], block: &mut [Line], group: usize, row: usize) {
+    pub(crate) fn pack_group(source: &[u8], block: &mut [Line], group: usize, row: usize) {
         set_half(block, group, row, source);
         let quants = Self::quants(&source[source.len() - 4 * BITS..]);
         planes::pack::<BITS>(&quants, &mut block[1 + group * BITS..], row);
@@ -65,7 +65,7 @@ impl<const BITS: usize> Layout for Uniform<BITS> {
         row.scales[column / GROUP_COLUMNS] * (i32::from(row.quants[column]) - Self::OFFSET) as f32
     }
 
-    fn twin(mut sum: f32, row: &Row, input: &ShortBlock) -> f32 {
+    fn reference(mut sum: f32, row: &Row, input: &ShortBlock) -> f32 {
         let groups = row
             .quants
             .chunks(GROUP_COLUMNS)
@@ -130,7 +130,7 @@ impl<const BITS: usize> Layout for Uniform<BITS> {
 
 /// Scales the exact products of one `half` of a block, and adds them to `sums`.
 #[inline(always)]
-pub unsafe fn add_totals<S: Ints, const R: usize, const T: usize>(
+pub(super) unsafe fn add_totals<S: Ints, const R: usize, const T: usize>(
     sums: &mut [[S::F; R]; T],
     totals: &[[S::I; R]; T],
     rows: [Rows; R],

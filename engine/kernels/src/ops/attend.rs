@@ -7,7 +7,6 @@ use std::cell::RefCell;
 use std::num::NonZeroUsize;
 use std::ops::Range;
 
-use super::store::spread;
 use crate::attention::Attention;
 use crate::kv_store::{KvStore, KvType, PAGE_TOKENS, PageId};
 use crate::pool::Disjoint;
@@ -16,32 +15,38 @@ use crate::{Compute, Technique};
 /// Consecutive positions of one sequence, whose queries, keys and values are consecutive rows.
 #[derive(Clone)]
 pub struct Span<'a> {
+    /// The row of the span's first position.
     pub first_row: usize,
+    /// The positions in the sequence.
     pub positions: Range<usize>,
+    /// The sequence's page table.
     pub pages: &'a [PageId],
 }
 
 /// One layer's projections for a step.
 pub struct Heads<'a, F> {
+    /// The layer's index in the KV cache.
     pub layer: usize,
+    /// The number of query heads.
     pub query_heads: usize,
     /// For each row its queries, keys and values, side by side.
     pub rows: &'a [f32],
-    /// Encodes a row's position into one of its query or key heads.
+    /// Applies RoPE, for a row's position, to one of its query or key heads.
     pub rotate: F,
-    /// If not, each position also sees those after it in its span.
+    /// Whether a position attends only to itself and earlier ones. If not, it sees its whole span.
     pub causal: bool,
+    /// The layer's scale, softcap and sliding window.
     pub scoring: Scoring,
 }
 
 /// How a layer departs from plain scaled dot products over all earlier positions.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Scoring {
-    /// In place of one over the root of the head's length.
+    /// The factor on scores, if it is not `1 / sqrt(head_dim)`.
     pub scale: Option<f32>,
-    /// Scores become `cap * tanh(score / cap)`.
+    /// The softcap: scores become `cap * tanh(score / cap)`.
     pub cap: Option<f32>,
-    /// A query looks back over only so many positions, its own among them.
+    /// The sliding window: how many positions a query attends to, its own included.
     pub window: Option<NonZeroUsize>,
 }
 
@@ -89,9 +94,9 @@ impl Compute {
             .iter()
             .for_each(|span| store.check(span.pages, span.positions.clone()));
         let (store, kernels) = (store.access(), self.table.floats.attend);
-        let (shape, len) = (store.shape, store.shape.head_len);
+        let (shape, len) = (store.shape, store.shape.head_dim);
         let group = heads.query_heads / shape.heads;
-        let width = (heads.query_heads + 2 * shape.heads) * len;
+        let row_len = (heads.query_heads + 2 * shape.heads) * len;
         let scale = heads.scoring.scale.unwrap_or(1.0 / (len as f32).sqrt());
         let window = heads.scoring.window.map_or(usize::MAX, NonZeroUsize::get);
         let (queries, tiles) = query_tiles(spans, group, kernels.len(), window);
@@ -108,12 +113,12 @@ impl Compute {
                 for (index, query) in queries.iter().enumerate() {
                     let (row, positions) =
                         (query.span.first_row + query.token, &query.span.positions);
-                    let vector = &heads.rows[row * width + offset(query)..][..len];
+                    let vector = &heads.rows[row * row_len + offset(query)..][..len];
                     scratch.vectors.extend(vector.iter().map(|x| x * scale));
                     let vector = &mut scratch.vectors[index * len..];
                     (heads.rotate)(row, vector);
                     if shape.kv_type == KvType::Q8 {
-                        let shrink = 1.0 / spread(vector);
+                        let shrink = 1.0 / hadamard(vector);
                         vector.iter_mut().for_each(|x| *x *= shrink);
                     }
                     let own_end = positions.start + query.token + 1;
@@ -192,9 +197,23 @@ fn query_tiles<'a>(
     (queries, tiles)
 }
 
-/// In whole pages, all of which come before both spans.
+/// How many positions the two spans read from the same pages. It counts only whole pages that come
+/// before both spans.
 fn shared_positions(a: &Span, b: &Span) -> usize {
     let before = a.positions.start.min(b.positions.start) / PAGE_TOKENS;
     let pairs = a.pages.iter().zip(b.pages).take(before);
     pairs.take_while(|(a, b)| a == b).count() * PAGE_TOKENS
+}
+
+/// A Hadamard transform, which spreads a key's few large dimensions over the rest before it is
+/// rounded to bytes. Queries get it too. Returns the factor by which their products then grow.
+pub(super) fn hadamard(x: &mut [f32]) -> f32 {
+    let levels = x.len().trailing_zeros();
+    for half in (0..levels).map(|level| 1 << level) {
+        for pair in x.chunks_exact_mut(2 * half) {
+            let (low, high) = pair.split_at_mut(half);
+            (low.iter_mut().zip(high)).for_each(|(a, b)| (*a, *b) = (*a + *b, *a - *b));
+        }
+    }
+    (1 << levels) as f32
 }

@@ -1,4 +1,4 @@
-//! Activations made ready, once, for all the matrices that read them.
+//! Activations, quantized once for all the matrices that are multiplied by them.
 
 use std::cell::RefCell;
 
@@ -10,7 +10,8 @@ thread_local! {
     static ROW: RefCell<Vec<f32>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Blocks are stored tile by tile, and within a tile in the order that its kernel reads them.
+/// The input of a matrix product. Its blocks are stored tile by tile, and within a tile in the
+/// order that the kernel reads them.
 #[derive(Default)]
 pub struct Operand {
     tiling: Tiling,
@@ -37,7 +38,7 @@ pub(super) struct TileInputs {
 }
 
 impl TileInputs {
-    pub fn address(&self, block: usize) -> *const () {
+    pub(super) fn address(&self, block: usize) -> *const () {
         let offset = block * self.tokens * self.block_bytes;
         self.first.wrapping_add(offset).cast()
     }
@@ -64,7 +65,10 @@ impl Tiling {
         })
     }
 
+    /// Quantizes one token's row into its blocks.
+    ///
     /// # Safety
+    ///
     /// `fill` is from an available table, and nobody else is filling this token.
     unsafe fn fill<B: InputBlock>(
         self,
@@ -98,7 +102,8 @@ impl Tiling {
 }
 
 impl Operand {
-    /// Takes each of `rows`, as `adjust` leaves a copy of it, in every form that `matrices` need.
+    /// Quantizes `rows` into every form that `matrices` need. `adjust`, usually a norm, is first
+    /// applied to a copy of each row.
     pub fn fill(
         &mut self,
         compute: &Compute,

@@ -13,36 +13,45 @@ thread_local! {
     static SCRATCH: RefCell<[Scratch; 2]> = RefCell::default();
 }
 
+/// What a matrix product does with the values already in its output.
 #[derive(Clone, Copy)]
 pub enum Combine {
+    /// Overwrites them.
     Replace,
-    /// For residual connections.
+    /// Adds to them, for residual connections.
     Add,
 }
 
+/// The activation function of a feed-forward network.
 #[derive(Clone, Copy, Debug)]
 pub enum Activation {
+    /// SiLU, also called swish.
     Silu,
+    /// GELU, computed with the error function.
     Gelu,
+    /// GELU's approximation by tanh.
     GeluTanh,
 }
 
 /// A row of results for each token.
 struct Output<'a> {
     values: Disjoint<'a, f32>,
-    width: usize,
+    row_len: usize,
 }
 
 impl<'a> Output<'a> {
-    fn new(values: &'a mut [f32], operand: &Operand, width: usize) -> Self {
-        assert_eq!(values.len(), operand.tokens() * width);
+    fn new(values: &'a mut [f32], operand: &Operand, row_len: usize) -> Self {
+        assert_eq!(values.len(), operand.tokens() * row_len);
         Self {
             values: Disjoint::new(values),
-            width,
+            row_len,
         }
     }
 
+    /// Stores a strip's sums for the tokens from `first_token` on.
+    ///
     /// # Safety
+    ///
     /// No other task writes this strip of the matrix that begins at `offset`.
     unsafe fn write(
         &self,
@@ -53,7 +62,7 @@ impl<'a> Output<'a> {
     ) {
         let len = STRIP_ROWS.min(strip.matrix.rows() - strip.first_row());
         for (token, sums) in (first_token..).zip(sums) {
-            let start = token * self.width + offset + strip.first_row();
+            let start = token * self.row_len + offset + strip.first_row();
             // SAFETY: the caller vouches that these columns are its own.
             let values = unsafe { self.values.slice(start, len) };
             match (combine, <&mut [f32; STRIP_ROWS]>::try_from(&mut *values)) {
@@ -77,7 +86,7 @@ impl Compute {
         output: &mut [f32],
         combine: Combine,
     ) {
-        let width = matrices.iter().map(|matrix| matrix.rows()).sum();
+        let row_len = matrices.iter().map(|matrix| matrix.rows()).sum();
         let count = matrices.iter().map(|matrix| matrix.strips()).sum();
         let locate = |mut index| {
             let (mut rest, mut offset) = (matrices, 0);
@@ -99,7 +108,7 @@ impl Compute {
                 count,
                 locate,
                 operand,
-                Output::new(output, operand, width),
+                Output::new(output, operand, row_len),
                 combine,
             )
         }
@@ -130,7 +139,10 @@ impl Compute {
         unsafe { self.each_strip(strips.len(), locate, operand, output, Combine::Replace) }
     }
 
+    /// Multiplies `count` strips, a task for each.
+    ///
     /// # Safety
+    ///
     /// `locate` gives each task different columns of the output.
     unsafe fn each_strip<'a>(
         &self,
@@ -152,7 +164,8 @@ impl Compute {
         });
     }
 
-    /// `activation(first · x)`, times `second · x` if there is one, without a trip through memory.
+    /// Computes `activation(first · x)`, times `second · x` if there is a second matrix. The steps
+    /// are fused, so the intermediate results stay in cache.
     pub fn project_activated(
         &self,
         (first, second): (&Matrix, Option<&Matrix>),

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 
+use super::attend::hadamard;
 use super::{Heads, Span};
 use crate::Compute;
 use crate::kv_store::{HeadPages, KvStore, KvType, PAGE_TOKENS, Scale};
@@ -11,6 +12,7 @@ thread_local! {
 }
 
 impl Compute {
+    /// Applies RoPE to the keys of `spans`, and writes them and the values into their pages.
     pub fn store_keys_and_values<F: Fn(usize, &mut [f32]) + Sync>(
         &self,
         store: &mut KvStore,
@@ -31,15 +33,15 @@ impl Compute {
         );
 
         let (store, to_f16) = (store.access(), self.table.floats.to_f16);
-        let (kv_heads, len) = (store.shape.heads, store.shape.head_len);
-        let width = (heads.query_heads + 2 * kv_heads) * len;
+        let (kv_heads, len) = (store.shape.heads, store.shape.head_dim);
+        let row_len = (heads.query_heads + 2 * kv_heads) * len;
         self.pool.run(kv_heads * spans.len(), |task| {
             let (head, span) = (task / spans.len(), &spans[task % spans.len()]);
             let cache = store.head(heads.layer, head, span.pages);
             SCRATCH.with_borrow_mut(|(key, halves)| {
                 halves.resize(len, 0);
                 for (row, position) in (span.first_row..).zip(span.positions.clone()) {
-                    let from_key = &heads.rows[row * width + (heads.query_heads + head) * len..];
+                    let from_key = &heads.rows[row * row_len + (heads.query_heads + head) * len..];
                     let value = &from_key[kv_heads * len..][..len];
                     key.clear();
                     key.extend_from_slice(&from_key[..len]);
@@ -72,15 +74,18 @@ unsafe fn write<E>(to: *mut E, stride: usize, numbers: impl Iterator<Item = E>) 
     }
 }
 
+/// Quantizes a key and a value to bytes, and stores them.
+///
 /// # Safety
+///
 /// The cache is an 8-bit one that has this position, and nobody else is using it.
 unsafe fn store_bytes(cache: HeadPages, position: usize, key: &mut [f32], value: &[f32]) {
-    spread(key);
+    hadamard(key);
     for (x, to, stride, of) in [
         (&*key, cache.key::<i8>(position), PAGE_TOKENS, Scale::Key),
         (value, cache.value(position), 1, Scale::Value),
     ] {
-        // Finite, because an infinite scale would turn a masked position's zero weight into NaN.
+        // The scale must be finite, or a masked position's zero weight would become NaN.
         let largest = x.iter().fold(0.0, |largest, x| x.abs().max(largest));
         let largest = largest.clamp(1e-9, 1e9);
         let bytes = x
@@ -92,17 +97,4 @@ unsafe fn store_bytes(cache: HeadPages, position: usize, key: &mut [f32], value:
             cache.scale(of, position).write(largest / 127.0);
         }
     }
-}
-
-/// A Hadamard transform, which spreads a key's few large dimensions over the rest before it is
-/// rounded to bytes. Queries get it too. Returns the factor by which their products then grow.
-pub(super) fn spread(x: &mut [f32]) -> f32 {
-    let levels = x.len().trailing_zeros();
-    for half in (0..levels).map(|level| 1 << level) {
-        for pair in x.chunks_exact_mut(2 * half) {
-            let (low, high) = pair.split_at_mut(half);
-            (low.iter_mut().zip(high)).for_each(|(a, b)| (*a, *b) = (*a + *b, *a - *b));
-        }
-    }
-    (1 << levels) as f32
 }

@@ -2,32 +2,33 @@
 
 use super::operand::{Operand, TileInputs};
 use crate::memory::Line;
-use crate::sets::Table;
+use crate::sets::table::Table;
 use crate::tile::{STRIP_PANELS, STRIP_ROWS, StripSums, Tile};
 use crate::{Matrix, Technique};
 
-/// Of each panel at a time, so that what is expanded stays in the nearest caches.
+/// How many lines of each panel are expanded at a time. They must fit in the nearest caches.
 const EXPANDED_LINES: usize = 320;
 
 #[derive(Default)]
-pub struct Scratch {
+pub(super) struct Scratch {
     sums: Vec<StripSums>,
     expanded: [Vec<Line>; STRIP_PANELS],
 }
 
 #[derive(Clone, Copy)]
-pub struct Strip<'a> {
+pub(super) struct Strip<'a> {
     pub matrix: &'a Matrix,
     pub index: usize,
 }
 
 impl Strip<'_> {
-    pub fn first_row(self) -> usize {
+    pub(super) fn first_row(self) -> usize {
         self.index * STRIP_ROWS
     }
 
-    /// Gives `finish` each tile's first token and sums, in no order. Returns all as it left them.
-    pub fn multiply<'s>(
+    /// Multiplies the strip by every token. It calls `finish` with each tile's first token and
+    /// sums, in any order, and returns all the sums as `finish` left them.
+    pub(super) fn multiply<'s>(
         self,
         table: &Table,
         operand: &Operand,

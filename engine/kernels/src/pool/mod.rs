@@ -19,53 +19,57 @@ use std::{hint, io, mem, slice};
 use share::Share;
 
 const SPINS_BEFORE_YIELD: u32 = 512;
-/// Longer than the gap between two steps, so that a busy engine's threads never sleep.
+/// How long an idle thread spins. It outlasts the gap between two steps, so that a busy engine's
+/// threads never sleep.
 const AWAKE_FOR: Duration = Duration::from_millis(1);
 
 type Job<'a> = &'a (dyn Fn(usize) + Sync);
 
-/// Two lines, because processors fetch them in pairs.
+/// Gives a value cache lines of its own: two, because processors fetch them in pairs.
 #[derive(Default)]
 #[repr(align(128))]
-struct Alone<T>(T);
+struct CachePadded<T>(T);
 
+/// One thread's part of the shared state.
 #[derive(Default)]
-struct Seat {
+struct ThreadState {
     share: Share,
-    /// Set while the seat's thread may be looking at the job.
+    /// Set while this thread may be reading the job.
     busy: AtomicBool,
 }
 
 struct Shared {
     /// Odd while a job is open.
-    epoch: Alone<AtomicU64>,
+    epoch: CachePadded<AtomicU64>,
     job: UnsafeCell<Job<'static>>,
-    seats: Box<[Alone<Seat>]>,
+    threads: Box<[CachePadded<ThreadState>]>,
     sleepers: AtomicUsize,
     stopping: AtomicBool,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
     heartbeat: Heartbeat,
 }
 
-// SAFETY: `job` is written only while no job is open and no seat is busy, and read only by a busy
-// seat that saw it open.
+// SAFETY: `job` is written only while no job is open and no thread is busy, and read only by a busy
+// thread that saw it open.
 unsafe impl Sync for Shared {}
 
 /// A count that rises as long as the engine computes, even within one long step.
 #[derive(Clone, Default)]
-pub struct Heartbeat(Arc<Alone<AtomicU64>>);
+pub struct Heartbeat(Arc<CachePadded<AtomicU64>>);
 
 impl Heartbeat {
+    /// The current count. Only whether it has changed has any meaning.
     pub fn count(&self) -> u64 {
         self.0.0.load(Relaxed)
     }
 
-    /// Only the pool's owner beats, so this needs no locked instruction.
+    /// Increments the count. Only the pool's owner calls this, so it needs no atomic addition.
     fn beat(&self) {
         self.0.0.store(self.count().wrapping_add(1), Relaxed);
     }
 }
 
+/// A fixed set of threads that run one job at a time.
 pub struct Pool {
     shared: Arc<Shared>,
     helpers: Vec<JoinHandle<()>>,
@@ -74,12 +78,14 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// `threads` counts the caller, which works too.
+    /// Starts `threads - 1` threads. The caller of each job works too.
     pub fn new(threads: usize) -> io::Result<Self> {
         let shared = Arc::new(Shared {
-            epoch: Alone::default(),
+            epoch: CachePadded::default(),
             job: UnsafeCell::new(&|_| ()),
-            seats: (0..threads.max(1)).map(|_| Alone::default()).collect(),
+            threads: (0..threads.max(1))
+                .map(|_| CachePadded::default())
+                .collect(),
             sleepers: AtomicUsize::new(0),
             stopping: AtomicBool::new(false),
             panic: Mutex::new(None),
@@ -90,18 +96,21 @@ impl Pool {
             helpers: Vec::new(),
             one_caller: PhantomData,
         };
-        for seat in 1..threads {
+        for member in 1..threads {
             let shared = Arc::clone(&pool.shared);
-            let builder = thread::Builder::new().name(format!("compute-{seat}"));
-            pool.helpers.push(builder.spawn(move || shared.help(seat))?);
+            let builder = thread::Builder::new().name(format!("compute-{member}"));
+            pool.helpers
+                .push(builder.spawn(move || shared.help(member))?);
         }
         Ok(pool)
     }
 
+    /// The number of threads, the caller included.
     pub fn threads(&self) -> usize {
-        self.shared.seats.len()
+        self.shared.threads.len()
     }
 
+    /// A handle on the count of completed tasks, for a watchdog.
     pub fn heartbeat(&self) -> Heartbeat {
         self.shared.heartbeat.clone()
     }
@@ -139,12 +148,12 @@ impl Pool {
     fn fork(&self, tasks: usize, job: Job) {
         let shared = &*self.shared;
         let tasks = u64::from(u32::try_from(tasks).expect("a job has under 2^32 tasks"));
-        let boundary = |seat: usize| (tasks * seat as u64 / shared.seats.len() as u64) as u32;
-        for (index, seat) in shared.seats.iter().enumerate() {
-            seat.0.share.set(boundary(index)..boundary(index + 1));
+        let boundary = |member: usize| (tasks * member as u64 / shared.threads.len() as u64) as u32;
+        for (index, member) in shared.threads.iter().enumerate() {
+            member.0.share.set(boundary(index)..boundary(index + 1));
         }
-        // SAFETY: no job is open, so nobody reads the cell. The borrow is lengthened only in name:
-        // this call, which cannot unwind, returns after the last reader has left.
+        // SAFETY: no job is open, so nobody reads the cell. The `'static` borrow never outlives the
+        // real one: this call cannot unwind, and returns after the last reader has left.
         unsafe { *shared.job.get() = mem::transmute::<Job, Job<'static>>(job) };
         shared.epoch.0.fetch_add(1, SeqCst);
         if shared.sleepers.load(SeqCst) > 0 {
@@ -154,9 +163,9 @@ impl Pool {
         }
         shared.work(0, job);
         shared.epoch.0.fetch_add(1, SeqCst);
-        for seat in &shared.seats[1..] {
+        for member in &shared.threads[1..] {
             let mut spins = 0;
-            while seat.0.busy.load(SeqCst) {
+            while member.0.busy.load(SeqCst) {
                 pause(&mut spins);
             }
         }
@@ -192,8 +201,8 @@ fn pause(spins: &mut u32) {
 }
 
 impl Shared {
-    fn help(&self, seat: usize) {
-        let busy = &self.seats[seat].0.busy;
+    fn help(&self, member: usize) {
+        let busy = &self.threads[member].0.busy;
         let mut seen = 0;
         while let Some(epoch) = self.wait_for_change(seen) {
             seen = epoch;
@@ -201,8 +210,8 @@ impl Shared {
                 // Either the caller sees `busy` after closing, or this thread sees the job closed.
                 busy.store(true, SeqCst);
                 if self.epoch.0.load(SeqCst) == epoch {
-                    // SAFETY: the job is open, and the caller now waits for this seat.
-                    self.work(seat, unsafe { *self.job.get() });
+                    // SAFETY: the job is open, and the caller now waits for this thread.
+                    self.work(member, unsafe { *self.job.get() });
                 }
                 busy.store(false, Release);
             }
@@ -234,17 +243,19 @@ impl Shared {
         }
     }
 
-    fn work(&self, seat: usize, job: Job) {
-        let own = &self.seats[seat].0.share;
+    fn work(&self, member: usize, job: Job) {
+        let own = &self.threads[member].0.share;
         let run_all = || {
             loop {
                 while let Some(task) = own.take_first() {
                     job(task as usize);
-                    if seat == 0 {
+                    if member == 0 {
                         self.heartbeat.beat();
                     }
                 }
-                let mut others = self.seats[seat + 1..].iter().chain(&self.seats[..seat]);
+                let mut others = self.threads[member + 1..]
+                    .iter()
+                    .chain(&self.threads[..member]);
                 match others.find_map(|other| other.0.share.steal_half()) {
                     Some(tasks) => own.set(tasks),
                     None => return,
@@ -268,7 +279,7 @@ pub(crate) struct Disjoint<'a, T> {
 unsafe impl<T: Send> Sync for Disjoint<'_, T> {}
 
 impl<'a, T> Disjoint<'a, T> {
-    pub fn new(items: &'a mut [T]) -> Self {
+    pub(crate) fn new(items: &'a mut [T]) -> Self {
         Self {
             first: items.as_mut_ptr(),
             len: items.len(),
@@ -276,10 +287,13 @@ impl<'a, T> Disjoint<'a, T> {
         }
     }
 
+    /// The `len` items from `start`.
+    ///
     /// # Safety
+    ///
     /// No other live slice from this value overlaps the range.
     #[expect(clippy::mut_from_ref, reason = "the caller vouches for exclusive use")]
-    pub unsafe fn slice(&self, start: usize, len: usize) -> &mut [T] {
+    pub(crate) unsafe fn slice(&self, start: usize, len: usize) -> &mut [T] {
         assert!(start <= self.len && len <= self.len - start);
         // SAFETY: in bounds by the assertion, and exclusive by the caller's promise.
         unsafe { slice::from_raw_parts_mut(self.first.add(start), len) }

@@ -3,7 +3,7 @@
 use std::arch::asm;
 use std::arch::x86_64::*;
 
-use super::{Table, table};
+use super::table::{Table, table};
 use crate::simd::{Floats, Ints, instructions};
 
 struct Avx2<const VNNI: bool>;

@@ -6,7 +6,7 @@ use std::arch::aarch64::*;
 use std::arch::asm;
 use std::ops::Range;
 
-use super::{Table, table};
+use super::table::{Table, table};
 use crate::simd::{Floats, Ints, Quads, instructions, unroll};
 
 const PLAIN: u8 = 0;
@@ -101,7 +101,7 @@ fn smmla(mut square: int32x4_t, tokens: int32x4_t, rows: int32x4_t) -> int32x4_t
     square
 }
 
-/// The low halves of both vectors, and then their high halves. Doing it twice undoes it.
+/// The low halves of both vectors, and then their high halves. It is its own inverse.
 #[inline]
 #[target_feature(enable = "neon")]
 fn transpose([a, b]: [int32x4_t; 2]) -> [int32x4_t; 2] {
@@ -173,7 +173,7 @@ impl<const LEVEL: u8> Ints for Neon<LEVEL> {
     }
 }
 
-// Both need what `dot_group` does, and read each token's inputs 16 at a time.
+// Both methods have `dot_group`'s safety conditions, and read each token's inputs 16 at a time.
 impl<const LEVEL: u8> Neon<LEVEL> {
     #[inline(always)]
     unsafe fn by_lanes<const R: usize, const T: usize>(
@@ -209,7 +209,7 @@ impl<const LEVEL: u8> Neon<LEVEL> {
         });
     }
 
-    /// While it works, two tokens' sums for four rows are held as two squares of two by two.
+    /// `dot_group` with `smmla`, which holds two tokens' sums for four rows as two 2x2 squares.
     #[inline(always)]
     unsafe fn by_squares<const R: usize, const T: usize>(
         runs: &mut [[int32x4_t; R]; T],

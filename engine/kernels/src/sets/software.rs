@@ -3,8 +3,8 @@
 
 use std::array::from_fn;
 
-use super::{Scalar, Table, table};
-use crate::simd::{Floats, Ints};
+use super::table::{Table, table};
+use crate::simd::{Floats, Ints, Scalar};
 use crate::{Compute, KernelSet, self_check};
 
 struct Software<const LANES: usize, const VNNI: bool>;

@@ -1,27 +1,45 @@
-//! Sliding windows, soft caps and the scale of queries.
+//! A checkpoint's attention settings: sliding windows, softcaps and the scale of queries.
 
 use std::num::NonZeroU32;
 
-use super::{config::Config, json::Json, rope};
+use super::{json::Json, rope};
 use crate::{
-    convert::{Error, family::Window},
+    convert::{
+        Error,
+        family::{Family, Window},
+    },
     gguf::Value,
 };
 
-/// Above any real model's, and few enough to list.
+/// The most layers for which a window pattern is built. It is above any real model's count.
 const MAX_LAYERS: u32 = 1 << 12;
 
-type Keys = Vec<(&'static str, Value)>;
+pub(super) type Keys = Vec<(&'static str, Value)>;
 
-/// The metadata for them, without the architecture's prefix.
-pub(super) fn keys(config: &Config) -> Result<Keys, Error> {
-    let (json, family) = (&config.json, config.family);
-    check_query_scale(config)?;
+/// The GGUF metadata for these settings, without the architecture's prefix on the keys.
+pub(super) fn keys(
+    json: &Json,
+    family: &Family,
+    layers: u32,
+    head_dim: u32,
+    hidden_per_head: u32,
+) -> Result<Keys, Error> {
+    let scalar = |at| {
+        if at == layers {
+            hidden_per_head
+        } else {
+            head_dim
+        }
+    };
+    if let Some(implied) = family.scaled_by_hidden_size_at.map(scalar) {
+        check_query_scale(json, implied)?;
+    }
     let mut keys = Keys::new();
-    for &field in family.caps {
+    for &field in family.softcaps {
         match json.get::<f32>(field)? {
             Some(cap) if cap.is_normal() && cap > 0.0 => keys.push((field, cap.into())),
-            // Where the key is missing, llama.cpp takes the default, so "none" cannot be said.
+            // llama.cpp uses the default softcap when the key is missing, so a file cannot turn off
+            // one that the family has by default.
             None if !family.defaults().contains_key(field) => {}
             _ => return Err(json.refuse(format!("{field} must be a positive number"))),
         }
@@ -35,8 +53,8 @@ pub(super) fn keys(config: &Config) -> Result<Keys, Error> {
         Window::Alternating { period, own_rope } => {
             let len: NonZeroU32 = json.require("sliding_window")?;
             keys.push(("attention.sliding_window", len.get().into()));
-            let slides = sliding_layers(json, config.layers, period)?;
-            if slides != every(period, config.layers) {
+            let slides = sliding_layers(json, layers, period)?;
+            if slides != every(period, layers) {
                 keys.push(("attention.sliding_window_pattern", slides.into()));
             }
             if own_rope {
@@ -47,7 +65,7 @@ pub(super) fn keys(config: &Config) -> Result<Keys, Error> {
     Ok(keys)
 }
 
-/// For each layer, whether it is other than the last of its period.
+/// The default window pattern: every layer slides except the last of each `period`.
 fn every(period: u32, layers: u32) -> Vec<bool> {
     (1..=layers)
         .map(|nth| !nth.is_multiple_of(period))
@@ -76,16 +94,11 @@ fn sliding_layers(json: &Json, layers: u32, period: u32) -> Result<Vec<bool>, Er
     kinds.into_iter().map(slides).collect()
 }
 
-/// GGUF has no key for the scale, so it must be the one that readers assume.
-fn check_query_scale(config: &Config) -> Result<(), Error> {
-    let implied = match config.family.scaled_by_hidden_size_at {
-        None => return Ok(()),
-        Some(layers) if layers == config.layers => config.embedding / config.heads,
-        Some(_) => config.head_size,
-    };
-    match config.json.require::<f64>("query_pre_attn_scalar")? {
+/// Refuses a query scale other than the one that GGUF readers assume, since no key can state it.
+fn check_query_scale(json: &Json, implied: u32) -> Result<(), Error> {
+    match json.require::<f64>("query_pre_attn_scalar")? {
         scalar if scalar == f64::from(implied) => Ok(()),
-        scalar => Err(config.json.refuse(format!(
+        scalar => Err(json.refuse(format!(
             "a query_pre_attn_scalar of {scalar} is not supported; GGUF implies {implied} for a \
              model of this shape"
         ))),

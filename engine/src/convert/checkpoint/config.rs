@@ -11,16 +11,16 @@ use crate::{
     gguf::Metadata,
 };
 
-const MAX_HEAD_SIZE: u32 = 1 << 12;
+const MAX_HEAD_DIM: u32 = 1 << 12;
 
 pub(in crate::convert) struct Config {
     pub(super) json: Json,
     pub(super) family: &'static Family,
     pub(super) layers: u32,
-    pub(super) head_size: u32,
+    pub(super) head_dim: u32,
     pub(super) tied_embeddings: bool,
     pub(super) kind: Kind,
-    pub(super) embedding: u32,
+    pub(super) hidden_size: u32,
     pub(super) heads: u32,
     pub(super) kv_heads: u32,
     context: u32,
@@ -34,11 +34,11 @@ pub(super) enum Kind {
 }
 
 impl Config {
-    pub fn read(path: &Path) -> Result<Self, Error> {
+    pub(crate) fn read(path: &Path) -> Result<Self, Error> {
         let mut json = Json::read(path)?;
         let mut family =
             family::by_model_type(json.require("model_type")?).map_err(|why| json.refuse(why))?;
-        // A model that also sees keeps its language model's fields apart.
+        // A multimodal model keeps its language model's fields under `text_config`.
         json.fill(json.get("text_config")?.unwrap_or_default());
         json.fill(family.defaults());
         for (own, usual) in family.synonyms {
@@ -53,12 +53,12 @@ impl Config {
 
         let required = |field| json.require(field).map(NonZeroU32::get);
         let optional = |field| Ok::<_, Error>(json.get(field)?.map(NonZeroU32::get));
-        let embedding = required("hidden_size")?;
+        let hidden_size = required("hidden_size")?;
         let heads = required("num_attention_heads")?;
         let kv_heads = optional("num_key_value_heads")?.unwrap_or(heads);
-        let head_size = optional("head_dim")?.unwrap_or(embedding / heads);
-        if !(2..=MAX_HEAD_SIZE).contains(&head_size) || !head_size.is_multiple_of(2) {
-            let reason = format!("the head size {head_size} is not even, or over {MAX_HEAD_SIZE}");
+        let head_dim = optional("head_dim")?.unwrap_or(hidden_size / heads);
+        if !(2..=MAX_HEAD_DIM).contains(&head_dim) || !head_dim.is_multiple_of(2) {
+            let reason = format!("the head size {head_dim} is not even, or over {MAX_HEAD_DIM}");
             return Err(json.refuse(reason));
         }
         if !heads.is_multiple_of(kv_heads) {
@@ -69,18 +69,18 @@ impl Config {
             Kind::Encoder(Encoder::read(&json)?)
         } else {
             Kind::Decoder {
-                rope: Rope::read(&json, family, head_size)?,
+                rope: Rope::read(&json, family, head_dim)?,
                 norm_epsilon: json.get(family.norm_epsilon.0)?.unwrap_or(1e-6),
             }
         };
         let config = Self {
             family,
             layers: required("num_hidden_layers")?,
-            head_size,
+            head_dim,
             tied_embeddings: json.get("tie_word_embeddings")?.unwrap_or(false),
             kind,
             context: required("max_position_embeddings")?,
-            embedding,
+            hidden_size,
             feed_forward: required("intermediate_size")?,
             heads,
             kv_heads,
@@ -88,14 +88,25 @@ impl Config {
             json,
         };
         // So that what would be refused later is refused before the weights are downloaded.
-        attention::keys(&config)?;
+        config.attention_keys()?;
         Ok(config)
     }
 
+    fn attention_keys(&self) -> Result<attention::Keys, Error> {
+        let per_head = self.hidden_size / self.heads;
+        attention::keys(
+            &self.json,
+            self.family,
+            self.layers,
+            self.head_dim,
+            per_head,
+        )
+    }
+
     pub(super) fn size(&self, size: Size) -> usize {
-        let heads = |count: u32| (count as usize).saturating_mul(self.head_size as usize);
+        let heads = |count: u32| (count as usize).saturating_mul(self.head_dim as usize);
         match size {
-            Size::Embedding => self.embedding as usize,
+            Size::Hidden => self.hidden_size as usize,
             Size::FeedForward => self.feed_forward as usize,
             Size::GateAndUp => (self.feed_forward as usize).saturating_mul(2),
             Size::Head => heads(1),
@@ -124,13 +135,13 @@ impl Config {
         for (key, value) in [
             ("block_count", self.layers),
             ("context_length", self.usable_context()?),
-            ("embedding_length", self.embedding),
+            ("embedding_length", self.hidden_size),
             ("feed_forward_length", self.feed_forward),
             ("vocab_size", self.vocabulary),
             ("attention.head_count", self.heads),
             ("attention.head_count_kv", self.kv_heads),
-            ("attention.key_length", self.head_size),
-            ("attention.value_length", self.head_size),
+            ("attention.key_length", self.head_dim),
+            ("attention.value_length", self.head_dim),
         ] {
             metadata.set(format!("{architecture}.{key}"), value);
         }
@@ -138,7 +149,7 @@ impl Config {
             Kind::Decoder { rope, norm_epsilon } => {
                 let key = |key| format!("{architecture}.{key}");
                 metadata.set(key(self.family.norm_epsilon.1), *norm_epsilon);
-                for (name, value) in attention::keys(self)? {
+                for (name, value) in self.attention_keys()? {
                     metadata.set(key(name), value);
                 }
                 rope.describe(architecture, metadata);
@@ -148,7 +159,8 @@ impl Config {
         Ok(())
     }
 
-    /// Without its sliding window, a model matches the checkpoint only within that.
+    /// The context length to write. Where readers may not apply the sliding window, it is limited
+    /// to the window, because beyond that the results would differ from the checkpoint's.
     fn usable_context(&self) -> Result<u32, Error> {
         let is_bounded = match self.family.window {
             Window::Nowhere => self.json.get("use_sliding_window")?.unwrap_or(false),

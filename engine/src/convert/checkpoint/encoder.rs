@@ -28,13 +28,13 @@ pub(super) struct Encoder {
 
 /// An entry of sentence-transformers' modules.json.
 #[derive(Deserialize)]
-struct Stage {
+struct PipelineModule {
     r#type: String,
     path: String,
 }
 
 impl Encoder {
-    pub fn read(config: &Json) -> Result<Self, Error> {
+    pub(super) fn read(config: &Json) -> Result<Self, Error> {
         let positions = config.get("position_embedding_type")?.unwrap_or("absolute");
         if positions != "absolute" {
             return Err(config.refuse(format!(
@@ -63,7 +63,7 @@ impl Encoder {
         })
     }
 
-    pub fn describe(&self, metadata: &mut Metadata) {
+    pub(super) fn describe(&self, metadata: &mut Metadata) {
         metadata.set("bert.attention.layer_norm_epsilon", self.norm_epsilon);
         metadata.set("bert.attention.causal", false);
         metadata.set("tokenizer.ggml.token_type_count", self.text_types);
@@ -72,7 +72,11 @@ impl Encoder {
         }
     }
 
-    pub fn describe_pooling(&self, folder: &Path, metadata: &mut Metadata) -> Result<(), Error> {
+    pub(super) fn describe_pooling(
+        &self,
+        folder: &Path,
+        metadata: &mut Metadata,
+    ) -> Result<(), Error> {
         let pooling = match self.head {
             Some(_) => Some(RANK_POOLING),
             None => pooling(folder)?,
@@ -88,7 +92,7 @@ impl Encoder {
     }
 
     /// A tensor's name as `BertModel` has it today, or none if it serves only in training.
-    pub fn plain_name(&self, name: &str) -> Option<String> {
+    pub(super) fn plain_name(&self, name: &str) -> Option<String> {
         let is_unused =
             name == "embeddings.position_ids" || name.starts_with("pooler.") && self.head.is_none();
         (!is_unused).then(|| match name.rsplit_once('.') {
@@ -99,16 +103,17 @@ impl Encoder {
     }
 }
 
-/// Refuses any stage after the encoder that would change the direction of its vectors.
+/// The GGUF pooling type that modules.json asks for. Refuses any further module, such as a dense
+/// layer, that would change the direction of the vectors.
 fn pooling(folder: &Path) -> Result<Option<u32>, Error> {
     let path = folder.join("modules.json");
     let Some(text) = read_text(&path)? else {
         return Ok(None);
     };
-    let stages: Vec<Stage> = serde_json::from_str(&text)
+    let stages: Vec<PipelineModule> = serde_json::from_str(&text)
         .map_err(|error| Error::input(&path, format!("it is not a list of modules: {error}")))?;
     let mut found = None;
-    for Stage { r#type, path: name } in stages {
+    for PipelineModule { r#type, path: name } in stages {
         let is_plain = Path::new(&name)
             .file_name()
             .is_some_and(|own| *own == *name);

@@ -1,4 +1,4 @@
-//! Falcon's config.json, which has its own words for sizes and two shapes of layer.
+//! Falcon's config.json, which has its own names for sizes, and one or two norms in a layer.
 
 use super::json::Json;
 use crate::convert::{

@@ -15,7 +15,7 @@ pub(super) struct Head {
 }
 
 impl Head {
-    pub fn read(config: &Json) -> Result<Self, Error> {
+    pub(super) fn read(config: &Json) -> Result<Self, Error> {
         let by_id: BTreeMap<usize, Value> = config.get("id2label")?.unwrap_or_default();
         if let Some(id) = (0..by_id.len()).find(|id| !by_id.contains_key(id)) {
             return Err(config.refuse(format!("id2label has no label {id}")));
@@ -41,7 +41,7 @@ impl Head {
         })
     }
 
-    pub fn describe(&self, metadata: &mut Metadata) {
+    pub(super) fn describe(&self, metadata: &mut Metadata) {
         // A reranker's one label has no real name, and its file stays as it always was.
         if !self.labels.is_empty() && self.labels != ["LABEL_0"] {
             metadata.set("bert.classifier.output_labels", self.labels.clone());

@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 
 use crate::convert::Error;
 
-/// The largest real tokenizer.json is about 35 MiB.
+/// The size limit of a text file. The largest real tokenizer.json is about 35 MiB.
 const MAX_TEXT_BYTES: u64 = 256 << 20;
 
 /// Refuses the small file that stands for a large one in a clone made without Git LFS.
@@ -47,7 +47,7 @@ pub(super) struct Json {
 }
 
 impl Json {
-    pub fn read(path: &Path) -> Result<Self, Error> {
+    pub(super) fn read(path: &Path) -> Result<Self, Error> {
         let json = Self::read_optional(path)?;
         if json.root.is_null() {
             return Err(json.refuse("the file is missing, and the model needs it"));
@@ -55,8 +55,8 @@ impl Json {
         Ok(json)
     }
 
-    /// A file that is missing has no fields.
-    pub fn read_optional(path: &Path) -> Result<Self, Error> {
+    /// Like `read`, but a missing file reads as one with no fields.
+    pub(super) fn read_optional(path: &Path) -> Result<Self, Error> {
         let root = match read_text(path)? {
             None => Value::Null,
             Some(text) => serde_json::from_str(&text)
@@ -68,31 +68,31 @@ impl Json {
     }
 
     /// The field at a dotted path. Null counts as absent.
-    pub fn value(&self, field: &str) -> Option<&Value> {
+    pub(super) fn value(&self, field: &str) -> Option<&Value> {
         let found = field.split('.').try_fold(&self.root, |at, key| at.get(key));
         found.filter(|value| !value.is_null())
     }
 
-    pub fn fields(&self) -> impl Iterator<Item = (&String, &Value)> {
+    pub(super) fn fields(&self) -> impl Iterator<Item = (&String, &Value)> {
         self.root.as_object().into_iter().flatten()
     }
 
-    pub fn get<'a, T: Deserialize<'a>>(&'a self, field: &str) -> Result<Option<T>, Error> {
+    pub(super) fn get<'a, T: Deserialize<'a>>(&'a self, field: &str) -> Result<Option<T>, Error> {
         let parsed = self.value(field).map(T::deserialize).transpose();
         parsed.map_err(|error| self.refuse(format!("{field}: {error}")))
     }
 
-    pub fn require<'a, T: Deserialize<'a>>(&'a self, field: &str) -> Result<T, Error> {
+    pub(super) fn require<'a, T: Deserialize<'a>>(&'a self, field: &str) -> Result<T, Error> {
         self.get(field)?
             .ok_or_else(|| self.refuse(format!("it has no {field}")))
     }
 
-    pub fn set(&mut self, field: &str, value: impl Into<Value>) {
+    pub(super) fn set(&mut self, field: &str, value: impl Into<Value>) {
         self.root[field] = value.into();
     }
 
-    /// Adds those of the fields that are missing. One that is null stays so.
-    pub fn fill(&mut self, fields: Map<String, Value>) {
+    /// Adds each of `fields` that is missing. A field that is null stays null.
+    pub(super) fn fill(&mut self, fields: Map<String, Value>) {
         for (field, value) in fields {
             if self.root.get(&field).is_none() {
                 self.set(&field, value);
@@ -100,7 +100,7 @@ impl Json {
         }
     }
 
-    pub fn refuse(&self, reason: impl ToString) -> Error {
+    pub(super) fn refuse(&self, reason: impl ToString) -> Error {
         Error::input(&self.path, reason)
     }
 }

@@ -19,7 +19,7 @@ pub(super) use self::config::Config;
 use self::{
     config::Kind,
     json::Json,
-    shards::{Shards, Stored},
+    shards::{Shards, StoredTensor},
 };
 use super::{
     Error,
@@ -36,7 +36,7 @@ pub(super) struct Checkpoint {
 
 impl Checkpoint {
     /// Opens a folder, or the folder of a safetensors file.
-    pub fn open(input: &Path) -> Result<Self, Error> {
+    pub(super) fn open(input: &Path) -> Result<Self, Error> {
         let (folder, file) = folder_and_file(input);
         Ok(Self {
             folder: folder.into(),
@@ -45,18 +45,19 @@ impl Checkpoint {
         })
     }
 
-    /// From the configuration alone, if that can be read.
-    pub fn family(input: &Path) -> Option<&'static Family> {
+    /// The model's family, from config.json alone, or `None` if that cannot be read.
+    pub(super) fn family(input: &Path) -> Option<&'static Family> {
         let config = Json::read(&folder_and_file(input).0.join("config.json")).ok()?;
         family::by_model_type(config.require("model_type").ok()?).ok()
     }
 
-    pub fn paths(&self) -> &[PathBuf] {
+    pub(super) fn paths(&self) -> &[PathBuf] {
         &self.shards.paths
     }
 
-    pub fn source(&self) -> Result<InputModel<'_>, Error> {
-        // Tensors come first: they prove the sizes by which the rest allocates.
+    pub(super) fn source(&self) -> Result<InputModel<'_>, Error> {
+        // Tensors are checked first, so that a false size in the configuration is refused before
+        // anything is allocated by it.
         let mut tensors = self.tensors()?;
         if let Kind::Decoder { rope, .. } = &self.config.kind {
             let divisors = rope.divisors().into_iter();
@@ -116,7 +117,7 @@ impl Checkpoint {
     /// Takes a module's weight and bias out of `stored`, renaming the prefix `from` to `to`.
     fn take<'a>(
         &self,
-        stored: &mut BTreeMap<String, Stored<'a>>,
+        stored: &mut BTreeMap<String, StoredTensor<'a>>,
         module: &Module,
         from: &str,
         to: &str,
@@ -131,7 +132,7 @@ impl Checkpoint {
         };
         let shape: Vec<_> = module.shape.iter().map(size).collect();
         let tied = config.tied_embeddings && module.target == "output";
-        let (head, groups) = (config.head_size as usize, config.kv_heads as usize);
+        let (head, groups) = (config.head_dim as usize, config.kv_heads as usize);
         let order = match module.rows {
             Rows::Rotated if config.family.rotates_pairs => RowOrder::Interleaved { head },
             Rows::Grouped => RowOrder::Ungrouped {

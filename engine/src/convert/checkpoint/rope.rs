@@ -11,7 +11,7 @@ use crate::{
 const DEFAULT_BASE: f64 = 10_000.0;
 
 pub(super) struct Rope {
-    /// How many of a head's dimensions turn.
+    /// How many of a head's dimensions are rotated.
     len: u32,
     base: f64,
     scaling: Scaling,
@@ -20,15 +20,16 @@ pub(super) struct Rope {
 enum Scaling {
     None,
     Linear(f64),
-    /// Slows the long wavelengths by `factor`, and blends those between `low` and `high` turns
-    /// in the original context.
+    /// Llama 3's scaling: divides the low frequencies by `factor`, and blends those that make
+    /// between `low` and `high` rotations in the original context.
     Llama3 {
         factor: f64,
         low: f64,
         high: f64,
         original_context: f64,
     },
-    /// Divides each frequency by its own number: by `long` beyond the original context.
+    /// LongRoPE: divides each frequency by its own factor, from `long` if the context is beyond the
+    /// original one and else from `short`.
     Long {
         short: Vec<f32>,
         long: Vec<f32>,
@@ -37,16 +38,17 @@ enum Scaling {
     },
 }
 
-/// The places where a setting may be, in order. An empty one is the top level.
-struct Settings<'a>(&'a Json, &'static [&'static str]);
+/// A config and the prefixes under which a RoPE setting is looked up, in order. The empty prefix is
+/// the top level.
+struct RopeSettings<'a>(&'a Json, &'static [&'static str]);
 
-impl<'a> Settings<'a> {
+impl<'a> RopeSettings<'a> {
     fn find(&self, name: &str) -> Option<String> {
         let mut fields = self.1.iter().map(|place| format!("{place}{name}"));
         fields.find(|field| self.0.value(field).is_some())
     }
 
-    /// Where it is, or where it is missed.
+    /// The setting's full path, or the path to name in an error if it is missing.
     fn field(&self, name: &str) -> String {
         self.find(name)
             .unwrap_or_else(|| format!("{}{name}", self.1[0]))
@@ -84,21 +86,21 @@ impl<'a> Settings<'a> {
     }
 }
 
-/// The base of sliding layers that have their own, and no scaling.
+/// The RoPE base of sliding-window layers that have their own. Refuses scaling in them.
 pub(super) fn sliding_base(json: &Json) -> Result<f32, Error> {
-    let settings = Settings(json, &["rope_parameters.sliding_attention."]);
+    let settings = RopeSettings(json, &["rope_parameters.sliding_attention."]);
     if let Some(kind) = settings.kind()? {
         let reason = format!("the RoPE scaling {kind:?} is not supported in sliding layers");
         return Err(json.refuse(reason));
     }
-    let older = Settings(json, &[""]).number("rope_local_base_freq", Some(DEFAULT_BASE))?;
+    let older = RopeSettings(json, &[""]).number("rope_local_base_freq", Some(DEFAULT_BASE))?;
     Ok(settings.number("rope_theta", Some(older))? as f32)
 }
 
 impl Scaling {
-    fn long(settings: &Settings, pairs: u32) -> Result<Self, Error> {
+    fn long(settings: &RopeSettings, pairs: u32) -> Result<Self, Error> {
         let json = settings.0;
-        // The top level's counts, even where the scaling has its own.
+        // The top-level field is used even if the scaling has one of the same name.
         let original_context: u32 = json.require("original_max_position_embeddings")?;
         if original_context < 2 {
             return Err(json.refuse("original_max_position_embeddings must be at least 2"));
@@ -117,18 +119,18 @@ impl Scaling {
 }
 
 impl Rope {
-    pub fn read(json: &Json, family: &Family, head_size: u32) -> Result<Self, Error> {
+    pub(super) fn read(json: &Json, family: &Family, head_dim: u32) -> Result<Self, Error> {
         const PLACES: &[&str] = &[
             "rope_scaling.",
             "rope_parameters.full_attention.",
             "rope_parameters.",
             "",
         ];
-        let settings = Settings(json, PLACES);
+        let settings = RopeSettings(json, PLACES);
         let number = |name| settings.number(name, None);
         let part = settings.number("partial_rotary_factor", Some(1.0))?;
-        let len = (f64::from(head_size) * part) as u32;
-        let fits = (2..=head_size).contains(&len) && len.is_multiple_of(2);
+        let len = (f64::from(head_dim) * part) as u32;
+        let fits = (2..=head_dim).contains(&len) && len.is_multiple_of(2);
         if part != 1.0 && !(family.rotates_part && fits) {
             let reason = format!("a partial_rotary_factor of {part} is not supported here");
             return Err(json.refuse(reason));
@@ -156,7 +158,7 @@ impl Rope {
         Ok(Self { len, base, scaling })
     }
 
-    pub fn describe(&self, architecture: &str, metadata: &mut Metadata) {
+    pub(super) fn describe(&self, architecture: &str, metadata: &mut Metadata) {
         let key = |key| format!("{architecture}.rope.{key}");
         metadata.set(key("dimension_count"), self.len);
         metadata.set(key("freq_base"), self.base as f32);
@@ -177,8 +179,8 @@ impl Rope {
         }
     }
 
-    /// The tensors that say what each frequency is divided by, if that differs among them.
-    pub fn divisors(&self) -> Vec<(&'static str, Vec<f32>)> {
+    /// The tensors of per-frequency divisors, for the scalings that need them.
+    pub(super) fn divisors(&self) -> Vec<(&'static str, Vec<f32>)> {
         match &self.scaling {
             Scaling::Long { short, long, .. } => vec![
                 ("rope_factors_long.weight", long.clone()),
@@ -200,13 +202,13 @@ impl Rope {
         };
         let divisor = |pair: u32| {
             let wavelength = TAU * libm::pow(self.base, f64::from(2 * pair) / f64::from(self.len));
-            let turns = original_context / wavelength;
-            if turns <= low {
+            let rotations = original_context / wavelength;
+            if rotations <= low {
                 factor
-            } else if turns >= high {
+            } else if rotations >= high {
                 1.0
             } else {
-                let unscaled = (turns - low) / (high - low);
+                let unscaled = (rotations - low) / (high - low);
                 1.0 / (unscaled + (1.0 - unscaled) / factor)
             }
         };

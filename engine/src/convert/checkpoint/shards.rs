@@ -21,15 +21,15 @@ pub(super) struct Shards {
     mappings: Vec<Mapping>,
 }
 
-pub(super) struct Stored<'a> {
+pub(super) struct StoredTensor<'a> {
     pub dtype: Dtype,
     /// Columns first, as in GGUF.
     pub dims: Vec<usize>,
     pub data: &'a [u8],
 }
 
-impl Stored<'_> {
-    pub fn float_type(&self) -> Option<TensorType> {
+impl StoredTensor<'_> {
+    pub(super) fn float_type(&self) -> Option<TensorType> {
         match self.dtype {
             Dtype::F32 => Some(TensorType::F32),
             Dtype::F16 => Some(TensorType::F16),
@@ -41,7 +41,7 @@ impl Stored<'_> {
 
 impl Shards {
     /// Opens the model in `folder`. If a `file` is named, that is the model or one of its shards.
-    pub fn open(folder: &Path, file: Option<&Path>) -> Result<Self, Error> {
+    pub(super) fn open(folder: &Path, file: Option<&Path>) -> Result<Self, Error> {
         let indexed = indexed(folder)?;
         let single = folder.join(SINGLE);
         let paths = match file {
@@ -59,7 +59,7 @@ impl Shards {
         Ok(Self { paths, mappings })
     }
 
-    pub fn tensors(&self) -> Result<BTreeMap<String, Stored<'_>>, Error> {
+    pub(super) fn tensors(&self) -> Result<BTreeMap<String, StoredTensor<'_>>, Error> {
         let mut tensors = BTreeMap::new();
         for (path, bytes) in self.paths.iter().zip(&self.mappings) {
             refuse_lfs_pointer(path, bytes)?;
@@ -79,7 +79,7 @@ impl Shards {
                     let reason = format!("tensor {name} is also in another shard");
                     return Err(Error::input(path, reason));
                 }
-                let stored = Stored {
+                let stored = StoredTensor {
                     dtype: view.dtype(),
                     dims: view.shape().iter().rev().copied().collect(),
                     data: view.data(),
@@ -90,7 +90,7 @@ impl Shards {
         Ok(tensors)
     }
 
-    pub fn release(&self, bytes: &[u8]) {
+    pub(super) fn release(&self, bytes: &[u8]) {
         for mapping in &self.mappings {
             mapping.release(bytes);
         }

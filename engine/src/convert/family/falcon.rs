@@ -15,21 +15,21 @@ pub(super) const FALCON: Family = Family {
     rotates_pairs: false,
     rope_scalings: &["linear"],
     outer: &[
-        module("transformer.word_embeddings", "token_embd", &[Embedding, Vocabulary]),
-        module("transformer.ln_f", "output_norm", &[Embedding]),
-        module("lm_head", "output", &[Embedding, Vocabulary]),
+        module("transformer.word_embeddings", "token_embd", &[Hidden, Vocabulary]),
+        module("transformer.ln_f", "output_norm", &[Hidden]),
+        module("lm_head", "output", &[Hidden, Vocabulary]),
     ],
     layers: "transformer.h",
-    layer: &[&[module("input_layernorm", "attn_norm", &[Embedding])], MATRICES],
+    layer: &[&[module("input_layernorm", "attn_norm", &[Hidden])], MATRICES],
     ..llama::LLAMA
 };
 
-/// As Falcon 40B is.
+/// A Falcon with separate norms for attention and the feed-forward network, such as the 40B.
 pub(in crate::convert) const FALCON_WITH_TWO_NORMS: Family = Family {
     layer: &[
         &[
-            module("ln_mlp", "attn_norm", &[Embedding]),
-            module("ln_attn", "attn_norm_2", &[Embedding]),
+            module("ln_mlp", "attn_norm", &[Hidden]),
+            module("ln_attn", "attn_norm_2", &[Hidden]),
         ],
         MATRICES,
     ],
@@ -38,9 +38,9 @@ pub(in crate::convert) const FALCON_WITH_TWO_NORMS: Family = Family {
 
 #[rustfmt::skip]
 const MATRICES: &[Module] = &[
-    module("self_attention.query_key_value", "attn_qkv", &[Embedding, QueriesKeysAndValues])
+    module("self_attention.query_key_value", "attn_qkv", &[Hidden, QueriesKeysAndValues])
         .with(Rows::Grouped),
-    module("self_attention.dense", "attn_output", &[Queries, Embedding]),
-    module("mlp.dense_h_to_4h", "ffn_up", &[Embedding, FeedForward]),
-    module("mlp.dense_4h_to_h", "ffn_down", &[FeedForward, Embedding]),
+    module("self_attention.dense", "attn_output", &[Queries, Hidden]),
+    module("mlp.dense_h_to_4h", "ffn_up", &[Hidden, FeedForward]),
+    module("mlp.dense_4h_to_h", "ffn_down", &[FeedForward, Hidden]),
 ];

@@ -1,4 +1,4 @@
-//! Gemma 1, 2 and 3. Of a Gemma 3 that also sees, only the language model is taken.
+//! Gemma 1, 2 and 3. Of a multimodal Gemma 3, only the language model is converted.
 
 use super::llama::{ATTENTION, FEED_FORWARD, LLAMA};
 use super::qwen::HEAD_NORMS;
@@ -13,12 +13,12 @@ pub(super) const GEMMA: Family = Family {
         ("use_bidirectional_attention", false),
         ("tie_word_embeddings", true),
     ],
-    // The first releases say "gelu", and mean the approximation too.
+    // The first releases say "gelu" but also mean the tanh approximation.
     activation: ("hidden_act", &["gelu_pytorch_tanh", "gelu"]),
     norms_add_one: true,
     rotates_pairs: false,
     rope_scalings: &["linear"],
-    // A copy of the embeddings, for which llama.cpp has no place.
+    // `lm_head` is a copy of the embeddings, which llama.cpp does not load.
     renames: &[("lm_head.", None)],
     ..LLAMA
 };
@@ -35,7 +35,7 @@ pub(super) const GEMMA2: Family = Family {
         period: 2,
         own_rope: false,
     },
-    caps: &["attn_logit_softcapping", "final_logit_softcapping"],
+    softcaps: &["attn_logit_softcapping", "final_logit_softcapping"],
     scaled_by_hidden_size_at: Some(46),
     layer: &[ATTENTION, SANDWICH_NORMS, FEED_FORWARD],
     ..GEMMA
@@ -57,7 +57,7 @@ pub(super) const GEMMA3: Family = Family {
         period: 6,
         own_rope: true,
     },
-    caps: &["final_logit_softcapping"],
+    softcaps: &["final_logit_softcapping"],
     scaled_by_hidden_size_at: Some(62),
     renames: &[],
     layer: &[ATTENTION, HEAD_NORMS, SANDWICH_NORMS, FEED_FORWARD],
@@ -79,7 +79,7 @@ pub(super) const GEMMA3_WITH_VISION: Family = Family {
 
 #[rustfmt::skip]
 const SANDWICH_NORMS: &[Module] = &[
-    module("post_attention_layernorm", "post_attention_norm", &[Embedding]),
-    module("pre_feedforward_layernorm", "ffn_norm", &[Embedding]),
-    module("post_feedforward_layernorm", "post_ffw_norm", &[Embedding]),
+    module("post_attention_layernorm", "post_attention_norm", &[Hidden]),
+    module("pre_feedforward_layernorm", "ffn_norm", &[Hidden]),
+    module("post_feedforward_layernorm", "post_ffw_norm", &[Hidden]),
 ];

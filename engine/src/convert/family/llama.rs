@@ -16,13 +16,13 @@ pub(super) const LLAMA: Family = Family {
     rotates_part: false,
     rope_scalings: &["linear", "llama3"],
     window: Window::Nowhere,
-    caps: &[],
+    softcaps: &[],
     scaled_by_hidden_size_at: None,
     renames: &[],
     outer: &[
-        module("model.embed_tokens", "token_embd", &[Embedding, Vocabulary]),
-        module("model.norm", "output_norm", &[Embedding]),
-        module("lm_head", "output", &[Embedding, Vocabulary]),
+        module("model.embed_tokens", "token_embd", &[Hidden, Vocabulary]),
+        module("model.norm", "output_norm", &[Hidden]),
+        module("lm_head", "output", &[Hidden, Vocabulary]),
     ],
     layers: "model.layers",
     layer: &[ATTENTION, FEED_FORWARD_NORM, FEED_FORWARD],
@@ -38,18 +38,18 @@ pub(super) const MISTRAL: Family = Family {
 };
 
 pub(super) const ATTENTION: &[Module] = &[
-    module("input_layernorm", "attn_norm", &[Embedding]),
-    module("self_attn.q_proj", "attn_q", &[Embedding, Queries]).with(Rows::Rotated),
-    module("self_attn.k_proj", "attn_k", &[Embedding, Keys]).with(Rows::Rotated),
-    module("self_attn.v_proj", "attn_v", &[Embedding, Keys]),
-    module("self_attn.o_proj", "attn_output", &[Queries, Embedding]),
+    module("input_layernorm", "attn_norm", &[Hidden]),
+    module("self_attn.q_proj", "attn_q", &[Hidden, Queries]).with(Rows::Rotated),
+    module("self_attn.k_proj", "attn_k", &[Hidden, Keys]).with(Rows::Rotated),
+    module("self_attn.v_proj", "attn_v", &[Hidden, Keys]),
+    module("self_attn.o_proj", "attn_output", &[Queries, Hidden]),
 ];
 
 pub(super) const FEED_FORWARD_NORM: &[Module] =
-    &[module("post_attention_layernorm", "ffn_norm", &[Embedding])];
+    &[module("post_attention_layernorm", "ffn_norm", &[Hidden])];
 
 pub(super) const FEED_FORWARD: &[Module] = &[
-    module("mlp.gate_proj", "ffn_gate", &[Embedding, FeedForward]),
-    module("mlp.up_proj", "ffn_up", &[Embedding, FeedForward]),
-    module("mlp.down_proj", "ffn_down", &[FeedForward, Embedding]),
+    module("mlp.gate_proj", "ffn_gate", &[Hidden, FeedForward]),
+    module("mlp.up_proj", "ffn_up", &[Hidden, FeedForward]),
+    module("mlp.down_proj", "ffn_down", &[FeedForward, Hidden]),
 ];

@@ -34,51 +34,55 @@ pub(super) struct Family {
     pub model_type: &'static str,
     /// The `general.architecture` in GGUF.
     pub architecture: &'static str,
-    /// An encoder learns its positions, and gives vectors or scores instead of tokens.
+    /// Whether it is an encoder, which has learned positions and gives vectors or scores.
     pub is_encoder: bool,
     /// A JSON object of what transformers assumes for fields that published files leave out.
     defaults: &'static str,
     /// Its own names for fields of config.json, each with the usual name.
     pub synonyms: &'static [(&'static str, &'static str)],
-    /// Switches that the architecture has in only one position.
+    /// Boolean fields of config.json, each with the only value that is supported.
     pub fixed: &'static [(&'static str, bool)],
     /// The field that names its activation, and that activation's spellings.
     pub activation: (&'static str, &'static [&'static str]),
-    /// The field that has its norms' epsilon, and the key for that.
+    /// The config.json field of its norms' epsilon, and the GGUF key for it.
     pub norm_epsilon: (&'static str, &'static str),
     /// Whether a checkpoint's norms multiply by one more than their weights.
     pub norms_add_one: bool,
     /// Whether the architecture rotates adjacent pairs, where checkpoints rotate a head's halves.
     pub rotates_pairs: bool,
-    /// Whether RoPE may leave a part of each head as it is.
+    /// Whether it supports a `partial_rotary_factor`, which rotates only part of each head.
     pub rotates_part: bool,
     /// The kinds of RoPE scaling that llama.cpp also applies to the architecture.
     pub rope_scalings: &'static [&'static str],
     pub window: Window,
-    /// The fields of its soft caps, which are also their keys.
-    pub caps: &'static [&'static str],
-    /// If it has a `query_pre_attn_scalar`: the number of layers at which GGUF implies the hidden size
-    /// over the heads for that, and not the head size.
+    /// The config.json fields of its softcaps. The GGUF keys have the same names.
+    pub softcaps: &'static [&'static str],
+    /// For a family with a `query_pre_attn_scalar`: the layer count at which GGUF readers assume
+    /// that it is `hidden_size / heads`. At any other they assume the head dim.
     pub scaled_by_hidden_size_at: Option<u32>,
-    /// Beginnings of tensors' names, and what they are read as. With none, they are left out.
+    /// Prefixes of tensor names, each with its replacement, or `None` to leave those tensors out.
     renames: &'static [(&'static str, Option<&'static str>)],
+    /// The modules outside the layers: embeddings, the outer norm and the output head.
     pub outer: &'static [Module],
-    /// Where a checkpoint keeps its layers.
+    /// The prefix of the layers' tensors in a checkpoint.
     pub layers: &'static str,
-    /// In groups that families share. Repeated for each layer, under `LAYERS.N.` and `blk.N.`.
+    /// One layer's modules, in groups so that families can share them. Their names follow
+    /// `LAYERS.N.` in the checkpoint and `blk.N.` in GGUF.
     pub layer: &'static [&'static [Module]],
     /// What a checkpoint for sequence classification adds.
     pub classifier: &'static [Module],
 }
 
-/// Which layers keep to the `sliding_window`.
+/// Which layers use the config's `sliding_window`.
 #[derive(Clone, Copy)]
 pub(super) enum Window {
-    /// None can in GGUF, so if `use_sliding_window` is set, the window bounds the context.
+    /// None, because GGUF cannot express it. If `use_sliding_window` is set, the context is limited
+    /// to the window.
     Nowhere,
-    /// All. With `bounds_context`, readers that apply no window are kept within it too.
+    /// All layers. `bounds_context` also limits the context to the window, for readers that ignore
+    /// it.
     Everywhere { bounds_context: bool },
-    /// Unless they are listed, all but the last of every `period`.
+    /// The layers that `layer_types` lists, or else all but the last of every `period`.
     Alternating { period: u32, own_rope: bool },
 }
 
@@ -91,19 +95,19 @@ pub(super) struct Module {
     pub rows: Rows,
 }
 
-/// What about a module's rows may call for another order.
+/// What a module's rows are, where GGUF may store them in another order.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Rows {
     Plain,
-    /// They go through RoPE.
+    /// Query or key heads, which go through RoPE.
     Rotated,
-    /// Each key head and its value head follow their own query heads.
+    /// A fused QKV matrix in which each key head and value head follow their own query heads.
     Grouped,
 }
 
 #[derive(Clone, Copy)]
 pub(super) enum Size {
-    Embedding,
+    Hidden,
     FeedForward,
     GateAndUp,
     Head,
@@ -126,12 +130,12 @@ const fn module(source: &'static str, target: &'static str, shape: &'static [Siz
 }
 
 impl Family {
-    pub fn defaults(&self) -> Map<String, Value> {
+    pub(super) fn defaults(&self) -> Map<String, Value> {
         serde_json::from_str(self.defaults).expect("a family's defaults are a JSON object")
     }
 
     /// The name under which a checkpoint's tensor is read, if it is read.
-    pub fn plain_name(&self, name: String) -> Option<String> {
+    pub(super) fn plain_name(&self, name: String) -> Option<String> {
         for (from, to) in self.renames {
             if let Some(rest) = name.strip_prefix(from) {
                 return to.map(|to| format!("{to}{rest}"));

@@ -12,12 +12,12 @@ pub(super) const PHI3: Family = Family {
     rope_scalings: &["longrope"],
     window: Window::Everywhere { bounds_context: false },
     layer: &[&[
-        module("input_layernorm", "attn_norm", &[Embedding]),
-        module("self_attn.qkv_proj", "attn_qkv", &[Embedding, QueriesKeysAndValues]),
-        module("self_attn.o_proj", "attn_output", &[Queries, Embedding]),
-        module("post_attention_layernorm", "ffn_norm", &[Embedding]),
-        module("mlp.gate_up_proj", "ffn_up", &[Embedding, GateAndUp]),
-        module("mlp.down_proj", "ffn_down", &[FeedForward, Embedding]),
+        module("input_layernorm", "attn_norm", &[Hidden]),
+        module("self_attn.qkv_proj", "attn_qkv", &[Hidden, QueriesKeysAndValues]),
+        module("self_attn.o_proj", "attn_output", &[Queries, Hidden]),
+        module("post_attention_layernorm", "ffn_norm", &[Hidden]),
+        module("mlp.gate_up_proj", "ffn_up", &[Hidden, GateAndUp]),
+        module("mlp.down_proj", "ffn_down", &[FeedForward, Hidden]),
     ]],
     ..llama::LLAMA
 };

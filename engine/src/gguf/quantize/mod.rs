@@ -58,8 +58,8 @@ fn push_half(value: f32, out: &mut Vec<u8>) {
     out.extend(f16::from_f32(value).to_le_bytes());
 }
 
-/// Eight bits leave too little error to be worth a search. Levels stay within ±127, which
-/// kernels that move signs between operands rely on.
+/// Encodes a Q8_0 block, with no search since the error at eight bits is too small to matter.
+/// Levels stay within ±127, because some kernels negate them.
 fn q8_0(block: &[f32], out: &mut Vec<u8>) {
     let step = stored(peak(block.iter().copied()).abs() / 127.0);
     let per_step = inverse(step);
@@ -68,7 +68,7 @@ fn q8_0(block: &[f32], out: &mut Vec<u8>) {
     out.extend(block.iter().map(level));
 }
 
-/// Up to a tile of Q4_0 or Q5_0 blocks.
+/// Encodes up to `TILE` values as Q4_0 or Q5_0 blocks.
 fn small_blocks(bits: u32, values: &[f32], out: &mut Vec<u8>) {
     let mut tile = [0.0; TILE];
     tile[..values.len()].copy_from_slice(values);
@@ -84,7 +84,7 @@ fn small_blocks(bits: u32, values: &[f32], out: &mut Vec<u8>) {
     }
 }
 
-/// Up to a tile of blocks.
+/// Encodes up to `TILE` values as Q5_1 blocks.
 fn q5_1(values: &[f32], out: &mut Vec<u8>) {
     let mut tile = [0.0; TILE];
     tile[..values.len()].copy_from_slice(values);
@@ -158,7 +158,8 @@ fn with_minimums(bits: u32, tile: &[f32; TILE], out: &mut Vec<u8>) {
     pack::<4, 32>(&encoded, 0, out);
 }
 
-/// A unit, each group's step as a signed multiple of it, and the levels.
+/// Quantizes a Q3_K or Q6_K block. Returns its F16 unit, each group's step as a signed multiple of
+/// that unit, and the levels.
 fn with_signed_steps(bits: u32, step_bits: u32, tile: &[f32; TILE]) -> (f32, [i8; 16], [u8; TILE]) {
     let steps = Levels::signed(step_bits);
     let groups = Groups::<16, 16>::new(tile, Levels::signed(bits));

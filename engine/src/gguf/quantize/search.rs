@@ -1,8 +1,8 @@
-//! Finds the scales that lose least, for many groups of values at once.
+//! Finds the scales with the least quantization error, for many groups of values at once.
 //!
-//! Each group is one lane of every array here, so the compiler vectorizes across groups and no
-//! sum changes its order with the vector width. With only exactly rounded operations, that makes
-//! the result the same on every machine.
+//! Each group is one lane of every array here, so the compiler vectorizes across groups and no sum
+//! changes its order with the vector width. With only exactly rounded operations, that makes the
+//! result the same on every machine.
 
 use std::array::from_fn;
 
@@ -51,7 +51,7 @@ pub(super) struct Levels {
 }
 
 impl Levels {
-    pub const fn signed(bits: u32) -> Self {
+    pub(super) const fn signed(bits: u32) -> Self {
         let half = (1 << (bits - 1)) as f32;
         Self {
             lowest: -half,
@@ -59,7 +59,7 @@ impl Levels {
         }
     }
 
-    pub const fn unsigned(bits: u32) -> Self {
+    pub(super) const fn unsigned(bits: u32) -> Self {
         Self {
             lowest: 0.0,
             highest: ((1 << bits) - 1) as f32,
@@ -67,12 +67,12 @@ impl Levels {
     }
 
     #[inline(always)]
-    pub fn nearest(self, value: f32) -> f32 {
+    pub(super) fn nearest(self, value: f32) -> f32 {
         nearest(value.clamp(self.lowest, self.highest))
     }
 
-    /// The levels just below and just above `value`.
-    pub fn around(self, value: f32, above: bool) -> f32 {
+    /// The level just above `value` if `above` is set, and else the one just below.
+    pub(super) fn around(self, value: f32, above: bool) -> f32 {
         self.nearest(if above { value + 0.5 } else { value - 0.5 })
     }
 }
@@ -85,7 +85,7 @@ pub(super) struct Grid<const LANES: usize> {
 }
 
 impl<const LANES: usize> Grid<LANES> {
-    pub fn symmetric(step: [f32; LANES]) -> Self {
+    pub(super) fn symmetric(step: [f32; LANES]) -> Self {
         let offset = [0.0; LANES];
         Self { step, offset }
     }
@@ -107,7 +107,7 @@ pub(super) struct Groups<const LEN: usize, const LANES: usize> {
 }
 
 impl<const LEN: usize, const LANES: usize> Groups<LEN, LANES> {
-    pub fn new(tile: &[f32; TILE], levels: Levels) -> Self {
+    pub(super) fn new(tile: &[f32; TILE], levels: Levels) -> Self {
         const { assert!(LEN * LANES == TILE) };
         let mut groups = Self {
             values: from_fn(|i| from_fn(|lane| tile[lane * LEN + i])),
@@ -134,7 +134,8 @@ impl<const LEN: usize, const LANES: usize> Groups<LEN, LANES> {
         totals
     }
 
-    /// Kept out of line, where the compiler reliably vectorizes it.
+    /// Computes the sums for `grid`. It is not inlined, so that the compiler reliably vectorizes
+    /// it.
     #[inline(never)]
     fn moments(&self, grid: &Grid<LANES>) -> Moments<LANES> {
         let per_step = grid.step.map(inverse);
@@ -158,7 +159,7 @@ impl<const LEN: usize, const LANES: usize> Groups<LEN, LANES> {
 
     /// Each group's weighted squared error on `grid`.
     #[inline(never)]
-    pub fn errors(&self, grid: &Grid<LANES>) -> [f32; LANES] {
+    pub(super) fn errors(&self, grid: &Grid<LANES>) -> [f32; LANES] {
         let per_step = grid.step.map(inverse);
         self.fold(|sum, value, weight, lane| {
             let value = value - grid.offset[lane];
@@ -168,7 +169,7 @@ impl<const LEN: usize, const LANES: usize> Groups<LEN, LANES> {
     }
 
     /// Each value's level on `grid`, counted from the lowest, in the values' original order.
-    pub fn encode(&self, grid: &Grid<LANES>) -> [u8; TILE] {
+    pub(super) fn encode(&self, grid: &Grid<LANES>) -> [u8; TILE] {
         // Adding 2²³ leaves a small whole number in the low bits, more cheaply than a cast.
         let bias = 8_388_608.0 - self.levels.lowest;
         let per_step = grid.step.map(inverse);
@@ -187,7 +188,7 @@ impl<const LEN: usize, const LANES: usize> Groups<LEN, LANES> {
 
     /// The best step for each group, with no offset. A step may be negative, which gives the
     /// group's peak the side that has one more level.
-    pub fn fit_symmetric(&self) -> [f32; LANES] {
+    pub(super) fn fit_symmetric(&self) -> [f32; LANES] {
         let peaks = self.fold(|so_far, value, _, _| peak([so_far, value]));
         let mut best = peaks.map(|peak| peak / self.levels.lowest);
         let mut best_gain = [0.0; LANES];
@@ -207,7 +208,7 @@ impl<const LEN: usize, const LANES: usize> Groups<LEN, LANES> {
     }
 
     /// The best step and offset for each group. Steps are positive and offsets are not.
-    pub fn fit_affine(&self) -> Grid<LANES> {
+    pub(super) fn fit_affine(&self) -> Grid<LANES> {
         let low = self.fold(|low, value, _, _| if value < low { value } else { low });
         let range = self.fold(|range, value, _, lane| peak([range, value - low[lane]]));
         let total_weight = self.fold(|sum, _, weight, _| sum + weight);

@@ -1,6 +1,6 @@
 //! BERT and DistilBERT, for embeddings, reranking and classification.
 
-use super::*;
+use super::spec::*;
 
 pub(super) const BERT: Architecture = Architecture {
     name: "bert",

@@ -1,6 +1,6 @@
 //! The first Falcons. Falcon 3 is a Llama.
 
-use super::*;
+use super::spec::*;
 
 pub(super) const FALCON: Architecture = Architecture {
     name: "falcon",

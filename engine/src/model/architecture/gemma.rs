@@ -1,6 +1,6 @@
 //! Gemma 1, 2 and 3. Conversion to GGUF has already added one to their norms' weights.
 
-use super::*;
+use super::spec::*;
 
 pub(super) const GEMMA: Architecture = Architecture {
     name: "gemma",

@@ -1,6 +1,6 @@
 //! Llama, and with it Mistral, Yi, Solar, SmolLM and Falcon 3.
 
-use super::*;
+use super::spec::*;
 
 pub(super) const LLAMA: Architecture = Architecture {
     name: "llama",

@@ -1,6 +1,6 @@
 //! Phi 3, 3.5, 4 and 4-mini.
 
-use super::*;
+use super::spec::*;
 
 pub(super) const PHI3: Architecture = Architecture {
     name: "phi3",

@@ -1,6 +1,6 @@
 //! Qwen 2, 2.5 and 3.
 
-use super::*;
+use super::spec::*;
 
 pub(super) const QWEN2: Architecture = Architecture {
     name: "qwen2",

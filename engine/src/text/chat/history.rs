@@ -8,8 +8,8 @@ use super::tools::Function;
 use crate::text::template::to_python_json;
 use crate::text::{Message, ToolCall};
 
-/// Arguments that are not JSON, as after a cut answer, stay a string.
-pub fn arguments(call: &ToolCall) -> Value {
+/// A call's arguments as JSON. Text that is not JSON, as from a cut answer, stays a string.
+pub(super) fn arguments(call: &ToolCall) -> Value {
     match call.arguments_json.trim() {
         "" => json!({}),
         text => serde_json::from_str(text).unwrap_or_else(|_| text.into()),
@@ -17,7 +17,7 @@ pub fn arguments(call: &ToolCall) -> Value {
 }
 
 /// For templates without tools: describes them at the end of the system message.
-pub fn describe_tools(messages: &mut Vec<Message>, functions: &[Function]) {
+pub(super) fn describe_tools(messages: &mut Vec<Message>, functions: &[Function]) {
     let mut text = String::from("You can call these functions:\n");
     for function in functions {
         text += &to_python_json(&function.definition()["function"]);
@@ -35,11 +35,12 @@ pub fn describe_tools(messages: &mut Vec<Message>, functions: &[Function]) {
     }
 }
 
-/// Without this, or with results in tags, small models repeat the result or the call.
+/// Follows tool results. Without it, or with results in tags, small models repeat the result or the
+/// call.
 const AFTER_RESULTS: &str = "If that is all you need, tell me the answer in your own words.";
 
 /// For templates without tools: calls become the assistant's text, and results the user's.
-pub fn spell_out_calls(messages: Vec<Message>) -> Vec<Message> {
+pub(super) fn spell_out_calls(messages: Vec<Message>) -> Vec<Message> {
     let mut plain: Vec<Message> = Vec::new();
     let mut after_result = false;
     let mut messages = messages.into_iter().peekable();
@@ -69,7 +70,7 @@ pub fn spell_out_calls(messages: Vec<Message>) -> Vec<Message> {
 }
 
 /// For templates that refuse or drop system messages: each goes in front of the user's next text.
-pub fn fold_system_messages(messages: Vec<Message>) -> Vec<Message> {
+pub(super) fn fold_system_messages(messages: Vec<Message>) -> Vec<Message> {
     let mut folded: Vec<Message> = Vec::new();
     let mut after_system = false;
     for mut message in messages {
@@ -90,9 +91,10 @@ pub fn fold_system_messages(messages: Vec<Message>) -> Vec<Message> {
     folded
 }
 
-/// For templates that take only a first system message: those at the start become one, and later
-/// ones are folded. So is one that stands alone, as such templates write it with the user's text.
-pub fn keep_one_system_message(mut messages: Vec<Message>) -> Vec<Message> {
+/// For templates that take a system message only at the start. The leading ones are joined, and
+/// later ones are folded into user messages. So is a conversation of only system messages, since
+/// such templates write the system text as part of a user's turn.
+pub(super) fn keep_one_system_message(mut messages: Vec<Message>) -> Vec<Message> {
     let leading = messages.iter().position(|message| message.role != "system");
     let rest = fold_system_messages(messages.split_off(leading.unwrap_or(0)));
     let first = messages.into_iter().reduce(|mut first, next| {
@@ -102,9 +104,9 @@ pub fn keep_one_system_message(mut messages: Vec<Message>) -> Vec<Message> {
     first.into_iter().chain(rest).collect()
 }
 
-/// Mistral Nemo's template writes the system message into the last turn, but only if that is the
-/// user's. This keeps it where it stood before the call.
-pub fn move_system_to_last_question(messages: &mut Vec<Message>) {
+/// Moves the system message into the last user message. Mistral Nemo's template writes it into the
+/// last turn only if that is the user's, so after a tool result it would be lost.
+pub(super) fn move_system_to_last_question(messages: &mut Vec<Message>) {
     if let Some(last) = messages.iter().rposition(|message| message.role == "user")
         && messages[0].role == "system"
     {
@@ -114,15 +116,15 @@ pub fn move_system_to_last_question(messages: &mut Vec<Message>) {
     }
 }
 
-/// For templates that refuse a turn with both, which a model may write. Others drop it themselves.
-pub fn drop_text_beside_calls(messages: &mut [Message]) {
+/// For templates that refuse a message with both text and tool calls: drops the text.
+pub(super) fn drop_text_beside_calls(messages: &mut [Message]) {
     for message in messages.iter_mut().filter(|m| !m.tool_calls.is_empty()) {
         message.content = None;
     }
 }
 
 /// For templates that take one call a turn: each call gets a turn, followed by its result.
-pub fn separate_calls(messages: Vec<Message>) -> Vec<Message> {
+pub(super) fn separate_calls(messages: Vec<Message>) -> Vec<Message> {
     let mut separate = Vec::new();
     let mut messages = messages.into_iter().peekable();
     while let Some(mut message) = messages.next() {
@@ -150,8 +152,9 @@ pub fn separate_calls(messages: Vec<Message>) -> Vec<Message> {
     separate
 }
 
-/// Numbers the calls in order, so that a conversation's prompt keeps its prefix as it grows.
-pub fn shorten_call_ids(messages: &mut [Message]) {
+/// Replaces call ids with the nine letters and digits that Mistral's templates require. They are
+/// numbered in order, so that a conversation's prompt keeps its prefix as it grows.
+pub(super) fn shorten_call_ids(messages: &mut [Message]) {
     let mut numbers = HashMap::default();
     for message in messages {
         let calls = message.tool_calls.iter_mut().map(|call| &mut call.id);

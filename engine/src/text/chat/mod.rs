@@ -1,44 +1,45 @@
 //! From a conversation to a prompt.
 
-mod dialect;
+mod chat_template;
+mod defaults;
 mod history;
-pub mod syntax;
-pub mod tools;
-mod usual;
+pub(super) mod syntax;
+pub(super) mod tools;
 
-use self::dialect::Dialect;
+use self::chat_template::ChatTemplate;
 use self::syntax::{CallSyntax, THINK_CLOSE, THINK_GAP, THINK_OPEN, Thinking};
 use self::tools::Function;
 use super::escape::{ControlTokenEscaper, Unescaped};
-use super::template::{Fault, Variables};
+use super::template::{TemplateError, Variables};
 use super::{Chat, Error, Message, Tokenizer};
 use crate::gguf::Metadata;
 
 const ROLES: [&str; 4] = ["system", "user", "assistant", "tool"];
 
-pub struct Prompter {
-    /// A model whose template is broken still completes text.
-    plain: Result<Dialect, String>,
+/// Renders conversations with a model's chat template.
+pub(super) struct ChatRenderer {
+    /// The default template, or why it is broken. Such a model still serves text completions.
+    plain: Result<ChatTemplate, String>,
     /// Hermes has a second template for requests with tools.
-    for_tools: Option<Dialect>,
-    /// `bos_token` and `eos_token`.
+    for_tools: Option<ChatTemplate>,
+    /// The template variables `bos_token` and `eos_token`.
     tokens: Variables,
     escaper: ControlTokenEscaper,
-    /// A stop string for every answer.
+    /// The text that ends a turn, if the vocabulary has no token for it. It becomes a stop string.
     pub spelled_end: Option<&'static str>,
 }
 
-pub struct Prompt<'a> {
+pub(super) struct Prompt<'a> {
     pub content: Unescaped,
     pub thinking: Thinking,
-    /// The text of the answer that the prompt already holds.
+    /// The start of the answer, if the client prefilled it.
     pub begun: &'a str,
     pub call_syntax: &'static CallSyntax,
 }
 
-impl Prompter {
-    /// `chosen` is the operator's template, which stands in for the file's.
-    pub fn new(
+impl ChatRenderer {
+    /// Compiles the model's templates. `chosen` is the operator's, which replaces the file's.
+    pub(super) fn new(
         metadata: &Metadata,
         chosen: Option<&str>,
         tokenizer: &Tokenizer,
@@ -50,9 +51,9 @@ impl Prompter {
         ]
         .map(|(name, token)| (name.to_owned(), tokenizer.decode(token.as_slice()).into()));
         let tokens = Variables::from_iter(tokens);
-        let dialect = |source| match Dialect::new(source, &tokens, &escaper) {
-            Ok(dialect) => Ok(Ok(dialect)),
-            Err(Fault::Invalid(why)) if chosen.is_none() => {
+        let chat_template = |source| match ChatTemplate::new(source, &tokens, &escaper) {
+            Ok(chat_template) => Ok(Ok(chat_template)),
+            Err(TemplateError::Invalid(why)) if chosen.is_none() => {
                 tracing::warn!("a chat template cannot be used, so chats are refused: {why}");
                 Ok(Err(why))
             }
@@ -64,29 +65,36 @@ impl Prompter {
             Some(chosen) => chosen,
             None => {
                 let source = metadata.get::<&str>("tokenizer.chat_template")?;
-                let source = source.filter(|source| !usual::is_missing(source));
-                (source.or(for_tools)).unwrap_or_else(|| usual::template(tokenizer))
+                let source = source.filter(|source| !defaults::is_missing(source));
+                (source.or(for_tools)).unwrap_or_else(|| defaults::template(tokenizer))
             }
         };
         Ok(Self {
-            plain: dialect(source)?,
-            for_tools: for_tools.map(dialect).transpose()?.and_then(Result::ok),
+            plain: chat_template(source)?,
+            for_tools: for_tools
+                .map(chat_template)
+                .transpose()?
+                .and_then(Result::ok),
             tokens,
             escaper,
-            spelled_end: usual::spelled_end(source, tokenizer),
+            spelled_end: defaults::spelled_end(source, tokenizer),
         })
     }
 
-    pub fn prompt<'a>(&self, chat: &'a Chat, functions: &[Function]) -> Result<Prompt<'a>, Error> {
+    pub(super) fn prompt<'a>(
+        &self,
+        chat: &'a Chat,
+        functions: &[Function],
+    ) -> Result<Prompt<'a>, Error> {
         let refuse = |why: &str| Error::request("messages", Unescaped::new(why).text);
-        let dialect = match &self.for_tools {
-            Some(dialect) if !functions.is_empty() => dialect,
+        let chat_template = match &self.for_tools {
+            Some(chat_template) if !functions.is_empty() => chat_template,
             _ => self.plain.as_ref().map_err(|why| refuse(why))?,
         };
         let (messages, unfinished) = split_unfinished(chat).map_err(|why| refuse(&why))?;
 
         let mut variables = self.tokens.clone();
-        variables.extend(dialect.variables(messages, functions, &self.escaper));
+        variables.extend(chat_template.variables(messages, functions, &self.escaper));
         variables.insert(
             "add_generation_prompt".into(),
             chat.add_generation_prompt.into(),
@@ -98,11 +106,11 @@ impl Prompter {
             }
             variables.insert(name.clone(), self.escaper.json(value.clone()));
         }
-        let text = dialect.template.render(&variables, chat.unix_seconds);
+        let text = chat_template.template.render(&variables, chat.unix_seconds);
         let mut text = text.map_err(|why| refuse(&why.to_string()))?;
 
         let mut thinking = match text.trim_end() {
-            _ if !dialect.thinks => Thinking::Never,
+            _ if !chat_template.thinks => Thinking::Never,
             end if end.ends_with(THINK_OPEN) => Thinking::Open,
             end if end.ends_with(THINK_CLOSE) => Thinking::Never,
             _ => Thinking::Possible,
@@ -112,11 +120,12 @@ impl Prompter {
             content: Unescaped::new(&text),
             thinking,
             begun: begun.unwrap_or_default(),
-            call_syntax: dialect.call_syntax(),
+            call_syntax: chat_template.call_syntax(),
         })
     }
 
-    /// Writes the start that the client gave the answer, and returns the part after its thoughts.
+    /// Appends the client's prefill of the answer to `text`, and returns the part after its
+    /// reasoning.
     fn continue_answer<'a>(
         &self,
         text: &mut String,
@@ -146,11 +155,11 @@ impl Prompter {
     }
 }
 
-/// For a chat's tools, and again for its calls' arguments. Either is far beyond any context, and
-/// JSON takes many times its size once it is parsed.
+/// The limit on a chat's tool schemas, and separately on its calls' arguments. It is far beyond any
+/// context, and parsed JSON takes many times its size in memory.
 const MAX_JSON_BYTES: usize = 2 << 20;
 
-pub fn check_json_size(chat: &Chat) -> Result<(), Error> {
+pub(super) fn check_json_size(chat: &Chat) -> Result<(), Error> {
     let calls = chat.messages.iter().flat_map(|message| &message.tool_calls);
     let arguments: usize = calls.map(|call| call.arguments_json.len()).sum();
     let parameters = chat

@@ -1,41 +1,41 @@
-//! How models write thoughts and tool calls.
+//! How models write reasoning and tool calls.
 
-pub const THINK_OPEN: &str = "<think>";
-pub const THINK_CLOSE: &str = "</think>";
-/// Stands between the thoughts and the answer.
-pub const THINK_GAP: &str = "\n\n";
+pub(crate) const THINK_OPEN: &str = "<think>";
+pub(crate) const THINK_CLOSE: &str = "</think>";
+/// The text between the reasoning and the answer.
+pub(crate) const THINK_GAP: &str = "\n\n";
 
-/// Where an answer begins.
+/// Whether an answer begins with reasoning.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Thinking {
+pub(crate) enum Thinking {
     Never,
-    /// The model may open a thought.
+    /// The model may open a `<think>` block.
     Possible,
-    /// The prompt has opened one.
+    /// The prompt has opened a `<think>` block.
     Open,
 }
 
 /// Calls are written as `open before_name NAME before_arguments {…} after_arguments`, then any
 /// further ones from `before_next_name NAME` on, then `close`.
 #[derive(Debug, PartialEq)]
-pub struct CallSyntax {
+pub(crate) struct CallSyntax {
     pub open: &'static str,
     /// Other ways in which the model is known to open a call, spaced as `open` is.
     pub other_openings: &'static [&'static str],
-    /// `open` is plain JSON, so it only means a call at the start of an answer.
+    /// Whether `open` is plain JSON, in which case it means a call only at the start of an answer.
     pub bare: bool,
     pub before_name: &'static str,
     pub before_arguments: &'static str,
     pub after_arguments: &'static str,
-    /// `None` where a turn holds only one call.
+    /// The text before a further call's name, or `None` if a turn holds only one call.
     pub before_next_name: Option<&'static str>,
     pub close: &'static str,
-    /// The template insists on ids of nine letters and digits.
+    /// Whether the template requires call ids of nine letters and digits.
     pub short_ids: bool,
 }
 
-/// Qwen's too, and what models without a syntax of their own are asked to write.
-pub const HERMES: CallSyntax = CallSyntax {
+/// The Hermes syntax. Qwen uses it too, and models with no syntax of their own are asked to.
+pub(crate) const HERMES: CallSyntax = CallSyntax {
     open: "<tool_call>",
     other_openings: &[],
     bare: false,
@@ -89,7 +89,7 @@ const MISTRAL_SMALL: CallSyntax = CallSyntax {
     ..MISTRAL_NEMO
 };
 
-pub const NATIVE: [&CallSyntax; 5] = [
+pub(crate) const NATIVE: [&CallSyntax; 5] = [
     &HERMES,
     &LLAMA_3,
     &MISTRAL_NEMO,
@@ -99,7 +99,7 @@ pub const NATIVE: [&CallSyntax; 5] = [
 
 impl CallSyntax {
     /// Every text that opens a call. Plain JSON may also be compact, or indented.
-    pub fn openings(&self) -> Vec<String> {
+    pub(crate) fn openings(&self) -> Vec<String> {
         let mut texts = Vec::new();
         for &text in [self.open].iter().chain(self.other_openings) {
             texts.push(text.to_owned());
@@ -110,8 +110,8 @@ impl CallSyntax {
         texts
     }
 
-    /// A first call, up to its arguments.
-    pub fn heading(&self, name: &str) -> String {
+    /// The text of a first call, up to its arguments.
+    pub(crate) fn heading(&self, name: &str) -> String {
         [self.open, self.before_name, name, self.before_arguments].concat()
     }
 }

@@ -6,16 +6,16 @@ use serde_json::{Value, json};
 use crate::text::{Chat, Error, Tool, ToolChoice};
 
 const MAX_TOOLS: usize = 512;
-pub const MAX_NAME_BYTES: usize = 256;
+pub(crate) const MAX_NAME_BYTES: usize = 256;
 
-pub struct Function<'a> {
+pub(crate) struct Function<'a> {
     pub tool: &'a Tool,
     pub parameters: Value,
 }
 
 impl Function<'_> {
-    /// As OpenAI's API and the templates have it.
-    pub fn definition(&self) -> Value {
+    /// The function's definition, in the form of OpenAI's API, which templates expect.
+    pub(crate) fn definition(&self) -> Value {
         let description = self.tool.description.as_deref().unwrap_or_default();
         json!({"type": "function", "function": {
             "name": self.tool.name, "description": description, "parameters": self.parameters,
@@ -24,7 +24,7 @@ impl Function<'_> {
 }
 
 /// The functions that the model is told about.
-pub fn offered(chat: &Chat) -> Result<Vec<Function<'_>>, Error> {
+pub(crate) fn offered(chat: &Chat) -> Result<Vec<Function<'_>>, Error> {
     let refuse = |message| Err(Error::request("tools", message));
     if chat.tools.len() > MAX_TOOLS {
         let count = chat.tools.len();

@@ -1,46 +1,47 @@
-//! Compiles grammars with llguidance, and keeps the latest.
+//! Compiles grammars with llguidance, and caches the most recently used.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread;
 
-use llguidance::api::{ParserLimits, TopLevelGrammar};
+use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::{TokEnv, TokRxInfo, TokTrie, TokenizerEnv};
 use llguidance::{Matcher, ParserFactory};
 
-use super::fault::Fault;
+use super::error::CompileError;
 use super::grammar::Grammar;
+use super::grammar::limits;
 use super::schema::Attempt;
 use crate::text::Tokenizer;
 
 const CACHED_GRAMMARS: usize = 64;
-/// A compiled grammar grows with its source, and with the work that it took.
+/// The cache's size limit. A compiled grammar is counted as its source plus its compile work.
 const CACHED_SOURCE_BYTES: usize = 2 << 20;
 const SOURCE_BYTES_PER_UNIT: usize = 4;
-/// llguidance recurses over its input. Only the pages of its stack that it touches are committed,
-/// but all of them count against a limit on address space.
+/// The compiler thread's stack grows with the input, over which llguidance recurses. Only touched
+/// pages are committed, but all of them count against a limit on address space.
 const LEAST_STACK_BYTES: usize = 4 << 20;
 const STACK_BYTES_PER_LEVEL: usize = 8 << 10;
 const MOST_STACK_BYTES: usize = 256 << 20;
-/// A source that may have more levels waits for [`LARGE_COMPILE`].
+/// A source that may recurse deeper than this is large, and waits for [`LARGE_COMPILE`].
 const SMALL_SOURCE_LEVELS: usize = 1000;
 
-/// Held for a large source, so that the process has the stack and heap of only one at a time.
+/// Held while a large source compiles, so that only one at a time takes much stack and heap.
 static LARGE_COMPILE: Mutex<()> = Mutex::new(());
 
-pub struct Compiler {
+pub(crate) struct Compiler {
     tokenizer: Arc<Tokenizer>,
-    /// Indexes the whole vocabulary, so it is made on first use.
+    /// llguidance's index of the whole vocabulary. It is slow to make, so it is made on first use.
     factory: OnceLock<Result<ParserFactory, String>>,
-    /// The most recently used first.
+    /// Compiled grammars, the most recently used first.
     cache: Mutex<VecDeque<Cached>>,
 }
 
-/// What a grammar is compiled from.
-pub(super) struct Source {
+/// A description of a grammar to compile.
+pub(super) struct GrammarSpec {
     /// The request field that it is for.
     pub param: &'static str,
-    /// All that the grammar depends on.
+    /// The cache key: everything that the grammar depends on.
     pub key: String,
     /// A bound on how deep compiling it recurses.
     pub levels: usize,
@@ -49,12 +50,12 @@ pub(super) struct Source {
 struct Cached {
     key: String,
     grammar: Grammar,
-    /// What it counts for against [`CACHED_SOURCE_BYTES`].
+    /// Its size, as counted against [`CACHED_SOURCE_BYTES`].
     bytes: usize,
 }
 
 impl Compiler {
-    pub fn new(tokenizer: Arc<Tokenizer>) -> Self {
+    pub(crate) fn new(tokenizer: Arc<Tokenizer>) -> Self {
         Self {
             tokenizer,
             factory: OnceLock::new(),
@@ -62,17 +63,18 @@ impl Compiler {
         }
     }
 
-    pub fn tokenizer(&self) -> &Arc<Tokenizer> {
+    pub(crate) fn tokenizer(&self) -> &Arc<Tokenizer> {
         &self.tokenizer
     }
 
-    /// The grammar of the Lark that `write` gives. One that is cached is not even written.
+    /// Compiles the Lark text that `write` returns. If the grammar is cached, `write` is not
+    /// called.
     pub(super) fn compile(
         &self,
-        source: Source,
-        write: impl Fn(&mut Attempt) -> Result<String, Fault> + Sync,
-    ) -> Result<Grammar, Fault> {
-        let Source { param, key, levels } = source;
+        source: GrammarSpec,
+        write: impl Fn(&mut Attempt) -> Result<String, CompileError> + Sync,
+    ) -> Result<Grammar, CompileError> {
+        let GrammarSpec { param, key, levels } = source;
         if let Some(grammar) = self.cached(&key) {
             return Ok(grammar);
         }
@@ -101,13 +103,14 @@ impl Compiler {
         Ok(grammar)
     }
 
-    /// Builds what `write` gives, and while that fails, what it gives at a more careful attempt.
+    /// Compiles what `write` returns. If that fails, it tries again with schemas checked one by
+    /// one, and then without fractional `multipleOf`s (see [`Attempt`]).
     fn build_relaxing(
         &self,
-        write: &impl Fn(&mut Attempt) -> Result<String, Fault>,
+        write: &impl Fn(&mut Attempt) -> Result<String, CompileError>,
         first: &mut Attempt,
         param: &'static str,
-    ) -> Result<Grammar, Fault> {
+    ) -> Result<Grammar, CompileError> {
         let lark = write(first)?;
         let error = match self.build(&lark, param) {
             Err(error) if !error.is_too_large() => error,
@@ -152,35 +155,22 @@ impl Compiler {
         self.cache.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn build(&self, lark: &str, param: &'static str) -> Result<Grammar, Fault> {
+    fn build(&self, lark: &str, param: &'static str) -> Result<Grammar, CompileError> {
         let factory = self.factory.get_or_init(|| factory(&self.tokenizer));
         let factory = factory.as_ref().map_err(String::clone)?;
         let parser = factory.create_parser(TopLevelGrammar::from_lark(lark.to_owned()));
         let grammar = Grammar::start(Matcher::new(parser), factory.tok_env().clone(), param);
-        grammar.map_err(|error| Fault::new(&error))
-    }
-}
-
-/// These count work, not time, so every worker refuses the same requests.
-pub fn limits() -> ParserLimits {
-    ParserLimits {
-        initial_lexer_fuel: 400_000,
-        // An optional property takes four.
-        max_items_in_row: 5000,
-        step_max_items: 100_000,
-        max_lexer_states: 100_000,
-        verbose_errors: false,
-        ..ParserLimits::default()
+        grammar.map_err(|error| CompileError::new(&error))
     }
 }
 
 /// Our tokenizer, as llguidance wants it.
-struct Tokens {
+struct TokenizerAdapter {
     tokenizer: Arc<Tokenizer>,
     trie: TokTrie,
 }
 
-impl TokenizerEnv for Tokens {
+impl TokenizerEnv for TokenizerAdapter {
     fn tok_trie(&self) -> &TokTrie {
         &self.trie
     }
@@ -208,12 +198,12 @@ fn factory(tokenizer: &Arc<Tokenizer>) -> Result<ParserFactory, String> {
         spelling if tokenizer.is_control(token) => {
             [&[TokTrie::SPECIAL_TOKEN_MARKER], spelling].concat()
         }
-        // No UTF-8 has this byte, and llguidance would take it for its marker.
+        // No UTF-8 text has this byte, and llguidance would take it for its special-token marker.
         piece if piece.contains(&TokTrie::SPECIAL_TOKEN_MARKER) => Vec::new(),
         piece => piece.to_vec(),
     };
     let words: Vec<Vec<u8>> = (0..count).map(word).collect();
-    let tokens: TokEnv = Arc::new(Tokens {
+    let tokens: TokEnv = Arc::new(TokenizerAdapter {
         tokenizer: tokenizer.clone(),
         trie: TokTrie::from(&TokRxInfo::new(count, end), &words),
     });

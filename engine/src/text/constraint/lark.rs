@@ -1,18 +1,18 @@
 //! Writes formats and tool calls in llguidance's Lark.
 
 use llguidance::regex_to_lark;
-use serde_json::Value;
 
-use super::fault::Fault;
+use super::error::CompileError;
+use super::gbnf::quote;
 use super::schema::{self, Attempt, Unenforceable};
-use super::{Calling, gbnf};
+use super::{ToolCalling, gbnf};
 use crate::text::tokenizer::Part;
 use crate::text::{Format, Tokenizer};
 
-/// Ends a model that repeats a call for ever.
+/// The most calls in one answer. It stops a model that repeats a call for ever.
 const MAX_CALLS: usize = 32;
 
-pub fn format(
+pub(super) fn format(
     format: &Format,
     unenforceable: Unenforceable,
     attempt: &mut Attempt,
@@ -38,15 +38,15 @@ pub fn format(
     }
 }
 
-/// The grammar of an answer's calls, with or without their opening. Line `n` has the arguments of
-/// callable function `n`, and a fault in them is given that line.
-pub fn calls(
-    calling: &Calling,
+/// The Lark grammar of an answer's tool calls, with or without their `opening`. Line `n` holds the
+/// arguments of callable function `n`, so that a fault's line identifies the function.
+pub(super) fn calls(
+    calling: &ToolCalling,
     opening: bool,
     if_strict: Unenforceable,
     tokenizer: &Tokenizer,
     attempt: &mut Attempt,
-) -> Result<String, Fault> {
+) -> Result<String, CompileError> {
     let syntax = calling.syntax;
     let fixed = |text: &str| with_control_tokens(text, tokenizer);
 
@@ -58,7 +58,7 @@ pub fn calls(
         };
         let arguments = schema::for_arguments(&function.parameters, unenforceable, attempt);
         let line = Some(index + 1);
-        let arguments = arguments.map_err(|message| Fault { line, message })?;
+        let arguments = arguments.map_err(|message| CompileError { line, message })?;
         source += &format!("arguments{index}: %json {arguments}\n");
         let (name, between) = (quote(&function.tool.name), fixed(syntax.before_arguments));
         alternatives.push(format!("{name} {between} arguments{index}"));
@@ -75,13 +75,9 @@ pub fn calls(
     Ok(source + &format!("call: ({alternatives}) {after}\n"))
 }
 
-pub fn quote(text: &str) -> String {
-    Value::from(text).to_string().replace('\x7F', "\\u007f")
-}
-
-/// With `\d` and `\w` in ASCII, as in a JSON schema's `pattern`.
+/// A regex in Lark's syntax. `\d` and `\w` match only ASCII, as in a JSON schema's `pattern`.
 fn regex(pattern: &str) -> Result<String, String> {
-    // Checked alone, so that errors quote it as written and it cannot reach out of its group.
+    // It is parsed alone first, so that errors quote it as written and it cannot close our group.
     regex_automata::util::syntax::parse(pattern).map_err(|error| {
         let error = error.to_string();
         let cause = error.lines().next_back().unwrap_or_default();
@@ -90,7 +86,7 @@ fn regex(pattern: &str) -> Result<String, String> {
     Ok(regex_to_lark(pattern, "dw"))
 }
 
-/// Our own fixed text, in which a tag may be one of the model's control tokens.
+/// Our own fixed text in Lark, with any control token in it written as that token.
 fn with_control_tokens(text: &str, tokenizer: &Tokenizer) -> String {
     let mut parts = Vec::new();
     tokenizer.split_at_controls(text, |part| match part {

@@ -2,12 +2,12 @@
 //!
 //! A constraint has fixed all the text around the names and arguments, so it is skipped by length.
 
-use super::{Piece, ToolCallPiece};
+use super::piece::{Piece, ToolCallPiece};
 use crate::text::chat::syntax::CallSyntax;
 use crate::text::chat::tools::MAX_NAME_BYTES;
 
 #[derive(Clone)]
-pub struct Calls {
+pub(super) struct Calls {
     syntax: &'static CallSyntax,
     /// Characters to pass over before `field` begins.
     skip: usize,
@@ -26,7 +26,7 @@ enum Field {
 }
 
 impl Calls {
-    pub fn new(syntax: &'static CallSyntax) -> Self {
+    pub(super) fn new(syntax: &'static CallSyntax) -> Self {
         Self {
             syntax,
             skip: syntax.before_name.len(),
@@ -35,11 +35,11 @@ impl Calls {
         }
     }
 
-    pub fn count(&self) -> u32 {
+    pub(super) fn count(&self) -> u32 {
         self.count
     }
 
-    pub fn push(&mut self, letter: char, piece: &mut Piece) {
+    pub(super) fn push(&mut self, letter: char, piece: &mut Piece) {
         if self.skip > 0 {
             self.skip -= 1;
             return;

@@ -4,50 +4,18 @@
 //! into tokens.
 
 mod calls;
+mod piece;
 mod sections;
 mod stops;
 mod utf8;
 
 use std::sync::Arc;
 
+pub use self::piece::{Piece, ToolCallPiece};
 pub(super) use self::sections::{Openings, Section, Sections};
 use self::stops::Stops;
 use self::utf8::Utf8;
 use super::{Error, Tokenizer};
-
-/// What a token adds to an answer.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Piece {
-    pub text: String,
-    pub reasoning: String,
-    pub tool_calls: Vec<ToolCallPiece>,
-    /// A stop string matched: the answer is over.
-    pub stopped: bool,
-    /// That string, in the piece that completes it.
-    pub stop_string: Option<String>,
-}
-
-impl Piece {
-    pub(crate) fn append(&mut self, next: Self) {
-        self.text += &next.text;
-        self.reasoning += &next.reasoning;
-        self.tool_calls.extend(next.tool_calls);
-        self.stopped |= next.stopped;
-        self.stop_string = self.stop_string.take().or(next.stop_string);
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct ToolCallPiece {
-    /// Counts the answer's calls from 0.
-    pub index: u32,
-    /// Whole, in a call's first piece only.
-    pub name: Option<String>,
-    /// Pieces that join to JSON.
-    pub arguments: String,
-}
 
 /// See the fields of these names in [`Generation`](crate::scheduler::Generation).
 #[derive(Clone, Copy, Default)]
@@ -55,12 +23,12 @@ pub(crate) struct ReaderOptions {
     pub min_tokens: usize,
     pub include_stop: bool,
     pub keep_special_tokens: bool,
-    /// A grammar holds the answer, and the end token's spelling is no part of it.
+    /// Whether a grammar governs the answer. The end token's spelling is then never kept.
     pub is_constrained: bool,
 }
 
-/// Reads one answer. It holds back split characters and whatever may be the start of a stop string
-/// or a tag, and hides control tokens.
+/// The incremental detokenizer of one answer. It holds back split characters and whatever may be
+/// the start of a stop string or a tag, and hides control tokens.
 #[derive(Clone)]
 pub struct AnswerReader {
     tokenizer: Arc<Tokenizer>,
@@ -100,7 +68,7 @@ impl AnswerReader {
         self.stops.add(string);
     }
 
-    /// Takes the next token. An end token gives all that was held back.
+    /// Takes the next token. An end token also releases all that was held back.
     pub fn push(&mut self, token: u32) -> Piece {
         match self.tokenizer.is_end(token) {
             true => self.finish_at(token),
@@ -134,6 +102,7 @@ impl AnswerReader {
         piece
     }
 
+    /// Whether the answer so far has a tool call.
     pub fn called_tools(&self) -> bool {
         self.sections.called_tools()
     }

@@ -1,24 +1,24 @@
-//! Tells an answer's thoughts, text and tool calls apart.
+//! Tells an answer's reasoning, text and tool calls apart.
 
 use std::sync::Arc;
 
-use super::Piece;
 use super::calls::Calls;
+use super::piece::Piece;
 use crate::text::Tokenizer;
 use crate::text::chat::syntax::{CallSyntax, THINK_CLOSE, THINK_GAP, THINK_OPEN, Thinking};
 
 /// The most whitespace in front of a tag that is dropped with it.
 const MAX_HELD_SPACE: usize = 16;
 
-/// In the order in which an answer passes through them.
+/// The parser's state. An answer passes through these in order.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Section {
-    /// A thought may still open.
+pub(crate) enum Section {
+    /// A `<think>` block may still open.
     Start,
-    /// The whitespace that a thought begins with.
-    ThoughtStart,
-    Thought,
-    /// This many newlines may still follow the thought.
+    /// The whitespace at the start of the reasoning.
+    ReasoningStart,
+    Reasoning,
+    /// After the reasoning, up to this many more newlines are dropped.
     Gap(usize),
     /// A call may still open.
     TextOrCall,
@@ -27,23 +27,23 @@ pub enum Section {
 }
 
 /// The texts that turn an answer into tool calls.
-pub struct Openings {
+pub(crate) struct Openings {
     pub syntax: &'static CallSyntax,
     pub texts: Vec<String>,
-    /// They count after other text too.
+    /// Whether they open a call after other text too, and not only at the start.
     pub anywhere: bool,
 }
 
 #[derive(Clone)]
-pub struct Sections {
+pub(crate) struct Sections {
     section: Section,
-    /// Whitespace, then the start of a tag.
+    /// Text that is held back: whitespace, and then the start of a possible tag.
     held: String,
     calls: Option<(Arc<Openings>, Calls)>,
 }
 
 impl Sections {
-    pub fn new(thinking: Thinking, openings: Option<Openings>) -> Self {
+    pub(crate) fn new(thinking: Thinking, openings: Option<Openings>) -> Self {
         let mut sections = Self {
             section: Section::Start,
             held: String::new(),
@@ -55,23 +55,24 @@ impl Sections {
         match thinking {
             Thinking::Never => sections.begin_text(),
             Thinking::Possible => {}
-            Thinking::Open => sections.section = Section::ThoughtStart,
+            Thinking::Open => sections.section = Section::ReasoningStart,
         }
         sections
     }
 
-    pub fn section(&self) -> Section {
+    pub(crate) fn section(&self) -> Section {
         self.section
     }
 
-    pub fn called_tools(&self) -> bool {
+    pub(crate) fn called_tools(&self) -> bool {
         self.calls
             .as_ref()
             .is_some_and(|(_, calls)| calls.count() > 0)
     }
 
-    /// A token's bytes. Of the control tokens, only those that are tags here have any.
-    pub fn visible<'a>(&self, tokenizer: &'a Tokenizer, token: u32) -> &'a [u8] {
+    /// The bytes that a token adds. A control token adds none, unless it is a tag that may come
+    /// here.
+    pub(crate) fn visible<'a>(&self, tokenizer: &'a Tokenizer, token: u32) -> &'a [u8] {
         let piece = tokenizer.piece(token);
         if !tokenizer.is_control(token) {
             return piece;
@@ -79,7 +80,7 @@ impl Sections {
         let spelling = str::from_utf8(piece).unwrap_or_default();
         let is_tag = match (self.section, &self.calls) {
             (Section::Start, _) if spelling == THINK_OPEN => true,
-            (Section::ThoughtStart | Section::Thought, _) => spelling == THINK_CLOSE,
+            (Section::ReasoningStart | Section::Reasoning, _) => spelling == THINK_CLOSE,
             (Section::Text, _) | (_, None) => false,
             (Section::Calls, _) => true,
             (_, Some((openings, _))) => spelling == openings.syntax.open,
@@ -87,21 +88,22 @@ impl Sections {
         if is_tag { piece } else { &[] }
     }
 
-    /// False while stray text would hide a call that can only open the answer.
-    pub fn takes_any_text(&self) -> bool {
+    /// Whether a control token's spelling may be added here. It may not while that would hide a
+    /// call that is recognised only at the start of the answer.
+    pub(crate) fn takes_any_text(&self) -> bool {
         let calls_open_anywhere = self
             .calls
             .as_ref()
             .is_none_or(|(openings, _)| openings.anywhere);
-        calls_open_anywhere || matches!(self.section, Section::Thought | Section::Text)
+        calls_open_anywhere || matches!(self.section, Section::Reasoning | Section::Text)
     }
 
     /// What would complete each half-written tag that closes a thought or opens a call.
-    pub fn awaited(&self) -> Vec<&str> {
+    pub(crate) fn awaited(&self) -> Vec<&str> {
         let begun = self.held.trim_ascii_start();
         let tags = match (self.section, &self.calls) {
             _ if begun.is_empty() => Vec::new(),
-            (Section::Thought, _) => vec![THINK_CLOSE],
+            (Section::Reasoning, _) => vec![THINK_CLOSE],
             (_, Some((openings, _))) => openings.texts.iter().map(String::as_str).collect(),
             _ => Vec::new(),
         };
@@ -110,12 +112,12 @@ impl Sections {
             .collect()
     }
 
-    pub fn push(&mut self, letter: char, piece: &mut Piece) {
+    pub(crate) fn push(&mut self, letter: char, piece: &mut Piece) {
         match self.section {
             Section::Start => {
                 self.held.push(letter);
                 match compare(&self.held, THINK_OPEN) {
-                    Match::Whole => self.enter(Section::ThoughtStart),
+                    Match::Whole => self.enter(Section::ReasoningStart),
                     Match::Begun => {}
                     Match::No => {
                         self.begin_text();
@@ -125,9 +127,9 @@ impl Sections {
                     }
                 }
             }
-            Section::ThoughtStart if letter.is_ascii_whitespace() => {}
-            Section::ThoughtStart | Section::Thought => {
-                self.section = Section::Thought;
+            Section::ReasoningStart if letter.is_ascii_whitespace() => {}
+            Section::ReasoningStart | Section::Reasoning => {
+                self.section = Section::Reasoning;
                 self.held.push(letter);
                 while compare(&self.held, THINK_CLOSE) == Match::No {
                     piece.reasoning.push(self.held.remove(0));
@@ -155,10 +157,10 @@ impl Sections {
         }
     }
 
-    pub fn finish(&mut self, piece: &mut Piece) {
+    pub(crate) fn finish(&mut self, piece: &mut Piece) {
         let held = std::mem::take(&mut self.held);
         match self.section {
-            Section::Thought => piece.reasoning.push_str(&held),
+            Section::Reasoning => piece.reasoning.push_str(&held),
             _ => piece.text.push_str(&held),
         }
     }
@@ -175,7 +177,7 @@ impl Sections {
                 .max()
             {
                 Some(Match::Whole) => {
-                    // An opening may reach into the call.
+                    // An opening may include the start of the call itself.
                     let within = self
                         .held
                         .trim_ascii_start()

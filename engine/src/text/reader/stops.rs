@@ -2,26 +2,26 @@
 
 use std::sync::Arc;
 
-use super::Piece;
+use super::piece::Piece;
 use crate::text::Error;
 
 const MAX_STOPS: usize = 256;
 const MAX_STOP_BYTES: usize = 1024;
 
 #[derive(Clone)]
-pub struct Stops {
+pub(super) struct Stops {
     strings: Arc<[String]>,
-    /// The longest end of the text that a stop string begins with.
+    /// The longest suffix of the text that could be the start of a stop string.
     held: String,
     matched: bool,
-    /// The stop string stays in the text.
+    /// Whether the stop string stays in the text.
     pub keeps_match: bool,
-    /// No stop string counts for now.
+    /// Whether stop strings are ignored for now, as they are before `min_tokens`.
     pub is_muted: bool,
 }
 
 impl Stops {
-    pub fn new(strings: &[String]) -> Result<Self, Error> {
+    pub(super) fn new(strings: &[String]) -> Result<Self, Error> {
         if strings.len() > MAX_STOPS || strings.iter().any(|stop| stop.len() > MAX_STOP_BYTES) {
             let message = format!(
                 "there may be {MAX_STOPS} stop strings, of up to {MAX_STOP_BYTES} bytes each"
@@ -37,17 +37,18 @@ impl Stops {
         })
     }
 
-    /// Not counted towards the client's limit.
-    pub fn add(&mut self, string: &str) {
+    /// Adds a stop string of our own, which does not count towards the client's limit.
+    pub(super) fn add(&mut self, string: &str) {
         self.strings = (self.strings.iter().cloned().chain([string.into()])).collect();
     }
 
-    pub fn matched(&self) -> bool {
+    pub(super) fn matched(&self) -> bool {
         self.matched
     }
 
-    /// Takes out of the piece's text, from byte `start` on, what must wait or be dropped.
-    pub fn check(&mut self, piece: &mut Piece, start: usize) {
+    /// Checks the piece's text from byte `start` on. It removes what must be held back, and what
+    /// follows a stop string.
+    pub(super) fn check(&mut self, piece: &mut Piece, start: usize) {
         if self.strings.is_empty() {
             return;
         }
@@ -68,7 +69,7 @@ impl Stops {
         }
     }
 
-    pub fn finish(&mut self, piece: &mut Piece) {
+    pub(super) fn finish(&mut self, piece: &mut Piece) {
         piece.text.push_str(&self.held);
         self.held.clear();
     }

@@ -1,14 +1,14 @@
 //! Joins characters that tokens have split.
 
 #[derive(Clone, Default)]
-pub struct Utf8 {
+pub(super) struct Utf8 {
     /// The start of a character: at most three bytes.
     held: Vec<u8>,
 }
 
 impl Utf8 {
     /// The characters that `bytes` complete. Invalid bytes become U+FFFD.
-    pub fn push(&mut self, bytes: &[u8]) -> String {
+    pub(super) fn push(&mut self, bytes: &[u8]) -> String {
         self.held.extend_from_slice(bytes);
         let last = self.held.utf8_chunks().last();
         let tail = last.map_or(&[][..], |chunk| chunk.invalid());
@@ -19,7 +19,7 @@ impl Utf8 {
         text
     }
 
-    pub fn finish(&mut self) -> String {
+    pub(super) fn finish(&mut self) -> String {
         String::from_utf8_lossy(&std::mem::take(&mut self.held)).into_owned()
     }
 }

@@ -1,7 +1,7 @@
 //! Bounds the values that a template builds up, which minijinja's fuel does not: joining lists and
 //! sharing their items are free, and a deep or cyclic value overflows the stack when it is printed.
 //!
-//! A value can grow far only by being given a name again and again. So a check is written into the
+//! A value can grow far only by being assigned again and again. So a check is written into the
 //! source after each tag that binds names, and it measures their values.
 
 use std::sync::LazyLock;
@@ -11,11 +11,15 @@ use minijinja::value::{Rest, ValueKind};
 use minijinja::{Error, ErrorKind, Value};
 use regex_automata::meta::Regex;
 
-use super::MAX_DEPTH;
+pub(super) const MAX_OUTPUT_BYTES: usize = 64 << 20;
+
+/// The deepest nesting of a value. It is above what a request's own JSON may have.
+pub(super) const MAX_DEPTH: usize = 200;
 
 /// The variable under which templates find [`check`].
-pub const CHECK: &str = "__check_growth";
-/// Leaves room for a template that measures a long chat again for each of its messages.
+pub(super) const CHECK: &str = "__check_growth";
+/// How many values the checks may measure for each unit of fuel. It leaves room for a template that
+/// measures a long chat again for each of its messages.
 const VALUES_PER_FUEL: u64 = 8;
 const MAX_TAG_OPERATORS: usize = 2000;
 const STRING: &str = r#"'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*""#;
@@ -30,10 +34,11 @@ static MARKUP: LazyLock<Regex> = LazyLock::new(|| {
         r"(?s)\{{#.*?#\}}|{raw}|\{{\{{(?<expression>{code})\}}\}}|\{{%[-+]?\s*(?<keyword>[a-z]+)(?<rest>{code})[-+]?%\}}"
     ))
 });
-/// The start of `set` or `for`, up to the value. `set` without one captures text.
+/// The targets of a `set` or `for` tag. A `set` with no value only captures text, and is not
+/// matched.
 static TARGETS: LazyLock<Regex> = LazyLock::new(|| compile(r"^([\w\s.,()]+?)(?:=|\bin\b)"));
 static NAME: LazyLock<Regex> = LazyLock::new(|| compile(r"(\w+(?:\s*\.\s*\w+)?)"));
-/// The names in `macro` and `with`, and at worst a few that they only read.
+/// The names that `macro` and `with` bind. It may also match a few that they only read.
 static PARAMETER: LazyLock<Regex> =
     LazyLock::new(|| compile(&format!(r"(?s){STRING}|([A-Za-z_]\w*)\s*[=,)]")));
 
@@ -43,7 +48,7 @@ fn compile(pattern: &str) -> Regex {
 
 /// Refuses a tag with far more operators than any real one. A chain such as `a + b + c` takes
 /// quadratic time to compile, and a chain of filters can nest a value without naming it.
-pub fn check_operators(source: &str) -> Result<(), String> {
+pub(super) fn check_operators(source: &str) -> Result<(), String> {
     let operator = compile(&format!(
         r"(?s){STRING}|([-+*/%~<>|]|[=!]=|\b(?:and|or|not|in)\b)"
     ));
@@ -68,7 +73,7 @@ pub fn check_operators(source: &str) -> Result<(), String> {
 }
 
 /// `source`, with a call of [`CHECK`] after each tag that binds names.
-pub fn with_checks(source: &str) -> String {
+pub(super) fn with_checks(source: &str) -> String {
     let (mut checked, mut done) = (String::new(), 0);
     for tag in MARKUP.captures_iter(source) {
         let (Some(keyword), Some(rest)) = (
@@ -104,8 +109,8 @@ fn captured<'a>(regex: &Regex, text: &'a str) -> Vec<&'a str> {
     groups.map(|group| &text[group]).collect()
 }
 
-/// A function for one render, which fails once it has measured more than `fuel` pays for.
-pub fn check(fuel: u64) -> Value {
+/// The check function for one render. It fails once it has measured more values than `fuel` allows.
+pub(super) fn check(fuel: u64) -> Value {
     let left = AtomicU64::new(fuel * VALUES_PER_FUEL);
     Value::from_function(move |values: Rest<Value>| {
         values.iter().try_for_each(|value| measure(value, 0, &left))

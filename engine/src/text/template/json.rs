@@ -3,10 +3,10 @@
 use minijinja::value::{Kwargs, Serde, ValueKind};
 use minijinja::{Error, ErrorKind, Value};
 
-use super::{MAX_DEPTH, MAX_OUTPUT_BYTES};
+use super::growth::{MAX_DEPTH, MAX_OUTPUT_BYTES};
 use crate::text::escape::is_escape_mark;
 
-struct Writer {
+struct JsonWriter {
     text: String,
     ensure_ascii: bool,
     sort_keys: bool,
@@ -15,7 +15,7 @@ struct Writer {
     after_key: String,
 }
 
-impl Default for Writer {
+impl Default for JsonWriter {
     fn default() -> Self {
         Self {
             text: String::new(),
@@ -28,16 +28,16 @@ impl Default for Writer {
     }
 }
 
-/// One line, with a space after each comma and colon, as models saw JSON in training.
-pub fn to_python_json(value: &serde_json::Value) -> String {
-    let mut writer = Writer::default();
+/// JSON on one line, with a space after each comma and colon, as models saw it in training.
+pub(crate) fn to_python_json(value: &serde_json::Value) -> String {
+    let mut writer = JsonWriter::default();
     match writer.value(&Value::from(Serde(value)), 0) {
         Ok(()) => writer.text,
         Err(_) => value.to_string(),
     }
 }
 
-pub fn filter(
+pub(super) fn filter(
     value: &Value,
     ensure_ascii: Option<Value>,
     indent: Option<Value>,
@@ -47,10 +47,10 @@ pub fn filter(
         let given = kwargs.get::<Option<Value>>(name)?.or(positional);
         Ok(given.filter(|value| !value.is_none()))
     };
-    let mut writer = Writer {
+    let mut writer = JsonWriter {
         ensure_ascii: argument("ensure_ascii", ensure_ascii)?.is_some_and(|v| v.is_true()),
         sort_keys: argument("sort_keys", None)?.is_some_and(|v| v.is_true()),
-        ..Writer::default()
+        ..JsonWriter::default()
     };
     if let Some(indent) = argument("indent", indent)? {
         writer.after_item = ",".into();
@@ -68,7 +68,7 @@ pub fn filter(
     Ok(writer.text)
 }
 
-impl Writer {
+impl JsonWriter {
     fn value(&mut self, value: &Value, depth: usize) -> Result<(), Error> {
         let refuse = |why: String| Err(Error::new(ErrorKind::InvalidOperation, why));
         if depth > MAX_DEPTH || self.text.len() > MAX_OUTPUT_BYTES {
@@ -145,7 +145,8 @@ impl Writer {
     }
 }
 
-/// Rust and Python turn to exponents at the same sizes, but Python signs and pads them.
+/// A float as Python writes it. Rust uses an exponent at the same sizes, but Python signs and pads
+/// it.
 fn float(number: f64) -> String {
     let text = format!("{number:?}");
     match text.split_once('e').map(|(m, e)| (m, e.parse::<i32>())) {

@@ -12,30 +12,29 @@ use minijinja::value::{Serde, ValueKind};
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, Value};
 use regex_automata::meta::Regex;
 
-pub use self::json::to_python_json;
+use self::growth::MAX_OUTPUT_BYTES;
+pub(super) use self::json::to_python_json;
 
 const NAME: &str = "chat";
-/// About one for each instruction, and for each 64 bytes made. A message takes a few hundred.
-/// A render gets the least, and more for each value and byte of its variables.
+/// The range of a render's fuel. One unit is about an instruction or 64 bytes of output, and a
+/// message takes a few hundred. A render gets the minimum, plus more for each value and byte of its
+/// variables.
 const FUEL: RangeInclusive<u64> = 500_000..=10_000_000;
 const FUEL_PER_VALUE: u64 = 500;
 const BYTES_PER_FUEL: u64 = 4;
-/// Real templates have a few tens of KiB at most.
+/// The size limit of a template. Real ones have a few tens of KiB at most.
 const MAX_SOURCE_BYTES: usize = 256 << 10;
-/// The compiler recurses along chains such as `a.b.c`, so its stack must grow with the source.
-/// It is only reserved.
+/// The compiler recurses along chains such as `a.b.c`, so its stack must grow with the source. The
+/// stack is only reserved, not touched.
 const STACK_PER_SOURCE_BYTE: usize = 4 << 10;
-const MAX_OUTPUT_BYTES: usize = 64 << 20;
-/// For a value's nesting. Above what a request's own JSON may have.
-const MAX_DEPTH: usize = 200;
 
-pub type Variables = serde_json::Map<String, serde_json::Value>;
+pub(super) type Variables = serde_json::Map<String, serde_json::Value>;
 
-pub struct Template(Environment<'static>);
+pub(super) struct Template(Environment<'static>);
 
 /// Why a template gave no text.
 #[derive(Debug, thiserror::Error)]
-pub enum Fault {
+pub(super) enum TemplateError {
     #[error("{0}")]
     Invalid(String),
     /// It took too many steps, wrote too much or went too deep.
@@ -49,7 +48,7 @@ pub enum Fault {
 struct Raised;
 
 impl Template {
-    pub fn compile(source: &str) -> Result<Self, String> {
+    pub(super) fn compile(source: &str) -> Result<Self, String> {
         let bytes = source.len();
         if bytes > MAX_SOURCE_BYTES {
             return Err(format!(
@@ -98,7 +97,11 @@ impl Template {
         Ok(Self(env))
     }
 
-    pub fn render(&self, variables: &Variables, unix_seconds: i64) -> Result<String, Fault> {
+    pub(super) fn render(
+        &self,
+        variables: &Variables,
+        unix_seconds: i64,
+    ) -> Result<String, TemplateError> {
         let mut env = self.0.clone();
         let earned: u64 = variables.values().map(fuel_for).sum();
         let fuel = (FUEL.start() + earned).min(*FUEL.end());
@@ -110,7 +113,7 @@ impl Template {
         let mut output = Bounded(Vec::new());
         let template = env.get_template(NAME).map_err(describe)?;
         (template.render_captured_to(context, &mut output)).map_err(describe)?;
-        String::from_utf8(output.0).map_err(|error| Fault::Invalid(error.to_string()))
+        String::from_utf8(output.0).map_err(|error| TemplateError::Invalid(error.to_string()))
     }
 }
 
@@ -125,21 +128,22 @@ fn fuel_for(value: &serde_json::Value) -> u64 {
         }
 }
 
-fn describe(error: Error) -> Fault {
+fn describe(error: Error) -> TemplateError {
     let raised = std::error::Error::source(&error).is_some_and(|source| source.is::<Raised>());
-    let over = |what: &str| Fault::OverLimit(format!("the chat template {what}"));
+    let over = |what: &str| TemplateError::OverLimit(format!("the chat template {what}"));
     match (error.kind(), error.detail()) {
-        (_, Some(message)) if raised => Fault::Invalid(message.to_owned()),
+        (_, Some(message)) if raised => TemplateError::Invalid(message.to_owned()),
         (ErrorKind::OutOfFuel, _) => over("needs too many steps"),
         (ErrorKind::WriteFailure, _) => over(&format!("writes more than {MAX_OUTPUT_BYTES} bytes")),
         (_, Some(detail)) if detail.contains("recursion limit") => {
             over("exceeds the limit on recursion")
         }
-        _ => Fault::Invalid(format!("the model's chat template failed: {error}")),
+        _ => TemplateError::Invalid(format!("the model's chat template failed: {error}")),
     }
 }
 
-/// `{% generation %}` only marks text for training. An empty `with` has the same scope and spacing.
+/// Replaces `{% generation %}`, which only marks text for training, with an empty `with`. That has
+/// the same scope and spacing.
 fn without_generation_tags(source: &str) -> Result<String, String> {
     let tag = Regex::new(r"(?-u)\{%[-+]?\s*(end)?generation\s*[-+]?%\}");
     let (mut plain, mut done) = (String::new(), 0);

@@ -7,7 +7,7 @@ use minijinja::{Error, ErrorKind, State, Value};
 use minijinja_contrib::pycompat;
 
 /// Adds the string methods that `pycompat` lacks.
-pub fn call_method(
+pub(super) fn call_method(
     state: &mut State,
     value: &Value,
     method: &str,
@@ -43,16 +43,17 @@ pub fn call_method(
     }
 }
 
-/// Gives the default for what is no number, where MiniJinja's fails. Mistral's templates rely on it.
-pub fn int(value: &Value, default: Option<Value>) -> Value {
+/// Jinja's `int` filter. It gives the default for a value that is not a number, where MiniJinja's
+/// fails. Mistral's templates rely on that.
+pub(super) fn int(value: &Value, default: Option<Value>) -> Value {
     let exact = || value.to_string().trim().parse::<i128>().ok();
     let cut = || number(value).filter(|n| n.is_finite()).map(|n| n as i128);
     let found = number(value).and_then(|_| exact().or_else(cut));
     found.map(Value::from).or(default).unwrap_or(0.into())
 }
 
-/// Likewise.
-pub fn float(value: &Value, default: Option<Value>) -> Value {
+/// Jinja's `float` filter, which also gives the default for a value that is not a number.
+pub(super) fn float(value: &Value, default: Option<Value>) -> Value {
     let found = number(value).map(Value::from);
     found.or(default).unwrap_or(0.0.into())
 }
@@ -65,8 +66,8 @@ fn number(value: &Value) -> Option<f64> {
     }
 }
 
-/// In UTC, so that every worker writes the same prompt.
-pub fn strftime(format: &str, unix_seconds: i64) -> Result<String, Error> {
+/// Formats a time in UTC, so that every worker writes the same prompt.
+pub(super) fn strftime(format: &str, unix_seconds: i64) -> Result<String, Error> {
     Timestamp::from_second(unix_seconds)
         .and_then(|time| strtime::format(format, time))
         .map_err(|error| Error::new(ErrorKind::InvalidOperation, error.to_string()))

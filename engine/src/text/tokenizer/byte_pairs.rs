@@ -7,26 +7,26 @@ use unicode_normalization::UnicodeNormalization;
 
 use super::lower_bound::LowerBound;
 use super::merge::{Merge, Merger, Symbol};
-use super::split::Splitter;
+use super::split::PreTokenizer;
 use super::vocabulary::{Vocabulary, unescape_bytes};
 use crate::gguf::Metadata;
 use crate::text::Error;
 
-pub struct BytePairs {
-    splitter: Splitter,
+pub(super) struct BytePairs {
+    pre_tokenizer: PreTokenizer,
     merges: HashMap<(u32, u32), Merge>,
-    /// By byte. SmolLM has no token for a few, and drops them.
+    /// The token of each byte. SmolLM has none for a few, and drops them.
     bytes: Vec<Option<u32>>,
     composes: bool,
     pub lower_bound: LowerBound,
 }
 
 impl BytePairs {
-    pub fn new(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<Self, Error> {
+    pub(super) fn new(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<Self, Error> {
         let name = metadata.get::<&str>("tokenizer.ggml.pre")?;
         let name = name.filter(|name| !name.is_empty());
-        let name = name.map_or_else(|| guess_splitter(metadata, vocabulary), Ok)?;
-        let splitter = Splitter::named(name)?;
+        let name = name.map_or_else(|| infer_pre_tokenizer(metadata, vocabulary), Ok)?;
+        let pre_tokenizer = PreTokenizer::named(name)?;
 
         let lines: Vec<&str> = metadata.require("tokenizer.ggml.merges")?;
         let mut merges = HashMap::default();
@@ -45,7 +45,7 @@ impl BytePairs {
                 _ => unusable += 1,
             }
         }
-        // A few may lead to tokens that a fine-tune has turned into control tokens.
+        // A few merges may name tokens that a fine-tune has turned into control tokens.
         if unusable > lines.len() / 100 {
             return Err(Error::Tokenizer(format!(
                 "{unusable} of its {} merges name tokens that it does not have",
@@ -54,7 +54,7 @@ impl BytePairs {
         }
         let bytes: Vec<_> = (0..=255).map(|byte| vocabulary.find(&[byte])).collect();
         Ok(Self {
-            splitter,
+            pre_tokenizer,
             merges,
             lower_bound: LowerBound::new(vocabulary, |byte| bytes[usize::from(byte)].is_some()),
             bytes,
@@ -62,22 +62,22 @@ impl BytePairs {
         })
     }
 
-    pub fn adds_bos(&self) -> bool {
-        self.splitter.adds_bos
+    pub(super) fn adds_bos(&self) -> bool {
+        self.pre_tokenizer.adds_bos
     }
 
-    pub fn normalize<'a>(&self, text: &'a str) -> Cow<'a, str> {
+    pub(super) fn normalize<'a>(&self, text: &'a str) -> Cow<'a, str> {
         match self.composes && !text.is_ascii() {
             true => Cow::Owned(text.nfc().collect()),
             false => Cow::Borrowed(text),
         }
     }
 
-    pub fn encode(&self, text: &str, vocabulary: &Vocabulary, tokens: &mut Vec<u32>) {
+    pub(super) fn encode(&self, text: &str, vocabulary: &Vocabulary, tokens: &mut Vec<u32>) {
         let mut merger = Merger::default();
         let rule = |a: Symbol, b: Symbol| self.merges.get(&(a.token?, b.token?)).copied();
-        self.splitter.split(text, &mut |word| {
-            if self.splitter.whole_words
+        self.pre_tokenizer.split(text, &mut |word| {
+            if self.pre_tokenizer.whole_words
                 && let Some(token) = vocabulary.find(word.as_bytes())
             {
                 return tokens.push(token);
@@ -96,8 +96,11 @@ impl BytePairs {
     }
 }
 
-/// Files from before May 2024 name no pre-tokenizer.
-fn guess_splitter(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<&'static str, Error> {
+/// Infers the pre-tokenizer for a file that names none, as files from before May 2024 do.
+fn infer_pre_tokenizer(
+    metadata: &Metadata,
+    vocabulary: &Vocabulary,
+) -> Result<&'static str, Error> {
     let first = vocabulary.bos.map(|bos| vocabulary.piece(bos));
     Ok(match metadata.get("general.architecture")? {
         Some("falcon") => "falcon",

@@ -1,4 +1,4 @@
-//! Shows that a text has too many tokens, in a hundredth of the time that merging them takes.
+//! A lower bound on a text's token count, in a hundredth of the time that tokenizing takes.
 //!
 //! A byte in a token of `n` bytes is `1/n` of a token. That token also holds one of the byte's
 //! neighbours, unless `n` is 1. So the longest token with each pair of bytes bounds every share.
@@ -8,10 +8,10 @@ use super::vocabulary::Vocabulary;
 /// Shares are whole numbers of this fraction of a token, rounded down.
 const WHOLE: u16 = 1 << 15;
 
-pub struct LowerBound {
-    /// By pair of bytes: a byte's share of the longest token that holds the pair.
+pub(super) struct LowerBound {
+    /// For each pair of bytes, a byte's share of the longest token that holds the pair.
     pairs: Vec<u16>,
-    /// By byte: its share when it stands alone.
+    /// For each byte, its share when it stands alone.
     singles: [u16; 256],
 }
 
@@ -20,8 +20,8 @@ fn index(first: u8, second: u8) -> usize {
 }
 
 impl LowerBound {
-    /// A byte that is not `is_kept` may leave no token at all.
-    pub fn new(vocabulary: &Vocabulary, is_kept: impl Fn(u8) -> bool) -> Self {
+    /// Builds the tables. `is_kept` is false for a byte that may produce no token at all.
+    pub(super) fn new(vocabulary: &Vocabulary, is_kept: impl Fn(u8) -> bool) -> Self {
         let mut pairs = vec![WHOLE; 1 << 16];
         for piece in (0..vocabulary.len() as u32).map(|token| vocabulary.piece(token)) {
             for pair in piece.windows(2) {
@@ -34,7 +34,7 @@ impl LowerBound {
     }
 
     /// True only if `text` surely has more than `limit` tokens.
-    pub fn exceeds(&self, text: &str, limit: usize) -> bool {
+    pub(super) fn exceeds(&self, text: &str, limit: usize) -> bool {
         let mut room = (limit as u64).saturating_mul(WHOLE.into());
         text.as_bytes().windows(3).any(|bytes| {
             let (before, after) = (index(bytes[0], bytes[1]), index(bytes[1], bytes[2]));

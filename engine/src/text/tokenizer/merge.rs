@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 
 /// A stretch of the text, and the token that spells it, if one does.
 #[derive(Clone, Copy)]
-pub struct Symbol {
+pub(super) struct Symbol {
     pub start: usize,
     pub end: usize,
     pub token: Option<u32>,
@@ -13,7 +13,7 @@ pub struct Symbol {
 
 /// What two neighbours become. The lowest rank goes first, and the leftmost on a tie.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Merge {
+pub(super) struct Merge {
     pub rank: u32,
     pub token: u32,
 }
@@ -25,15 +25,15 @@ struct Node {
     with_next: Option<Merge>,
 }
 
-/// Keeps its buffers from word to word.
+/// Runs BPE merges. It keeps its buffers from word to word.
 #[derive(Default)]
-pub struct Merger {
+pub(super) struct Merger {
     nodes: Vec<Node>,
     queue: BinaryHeap<Reverse<(u32, usize)>>,
 }
 
 impl Merger {
-    pub fn merge(
+    pub(super) fn merge(
         &mut self,
         symbols: impl Iterator<Item = Symbol>,
         rule: impl Fn(Symbol, Symbol) -> Option<Merge>,
@@ -50,7 +50,7 @@ impl Merger {
             self.consider(index, &rule);
         }
         while let Some(Reverse((rank, left))) = self.queue.pop() {
-            // Entries stay queued when their pair changes.
+            // Skips an entry whose pair has changed since it was queued.
             let Some(merge) = self.nodes[left].with_next.filter(|m| m.rank == rank) else {
                 continue;
             };

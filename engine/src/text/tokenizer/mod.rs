@@ -13,6 +13,7 @@ mod word_piece;
 use std::borrow::Cow;
 
 use self::byte_pairs::BytePairs;
+use self::sentence_piece::Place;
 use self::sentence_piece::SentencePiece;
 pub(super) use self::specials::Part;
 use self::specials::Specials;
@@ -37,7 +38,7 @@ pub struct Encode {
 /// Byte-level BPE, SentencePiece or WordPiece. Encoding takes O(n log n) time on any text.
 pub struct Tokenizer {
     vocabulary: Vocabulary,
-    model: Model,
+    model: Algorithm,
     controls: Specials,
     user_defined: Specials,
     add_bos: bool,
@@ -45,16 +46,7 @@ pub struct Tokenizer {
     stripping: Stripping,
 }
 
-/// Where a stretch of plain text stands.
-#[derive(Clone, Copy, PartialEq)]
-enum Place {
-    Start,
-    AfterSpecial,
-    /// In the middle of an answer.
-    Within,
-}
-
-enum Model {
+enum Algorithm {
     BytePairs(BytePairs),
     SentencePiece(SentencePiece),
     WordPiece(WordPiece),
@@ -66,11 +58,11 @@ impl Tokenizer {
         let spellings: Vec<&str> = metadata.require("tokenizer.ggml.tokens")?;
         let vocabulary = Vocabulary::new(metadata, family, &spellings)?;
         let model = match family {
-            Family::BytePairs => Model::BytePairs(BytePairs::new(metadata, &vocabulary)?),
+            Family::BytePairs => Algorithm::BytePairs(BytePairs::new(metadata, &vocabulary)?),
             Family::SentencePiece => {
-                Model::SentencePiece(SentencePiece::new(metadata, &vocabulary)?)
+                Algorithm::SentencePiece(SentencePiece::new(metadata, &vocabulary)?)
             }
-            Family::WordPiece => Model::WordPiece(WordPiece::new(metadata, &vocabulary)?),
+            Family::WordPiece => Algorithm::WordPiece(WordPiece::new(metadata, &vocabulary)?),
         };
         let flag = |key| metadata.get::<bool>(key);
         let (add_bos, add_eos) = (
@@ -78,9 +70,11 @@ impl Tokenizer {
             flag("tokenizer.ggml.add_eos_token")?,
         );
         let (add_bos, add_eos) = match &model {
-            Model::BytePairs(model) => (add_bos.unwrap_or(model.adds_bos()), add_eos == Some(true)),
-            Model::SentencePiece(_) => (add_bos.unwrap_or(true), add_eos == Some(true)),
-            Model::WordPiece(_) => (true, true),
+            Algorithm::BytePairs(model) => {
+                (add_bos.unwrap_or(model.adds_bos()), add_eos == Some(true))
+            }
+            Algorithm::SentencePiece(_) => (add_bos.unwrap_or(true), add_eos == Some(true)),
+            Algorithm::WordPiece(_) => (true, true),
         };
         Ok(Self {
             controls: Specials::new(&vocabulary, Kind::Control)?,
@@ -93,13 +87,14 @@ impl Tokenizer {
         })
     }
 
+    /// Tokenizes `text`.
     pub fn encode(&self, text: &str, options: Encode) -> Vec<u32> {
         let tokens = self.encode_within(text, options, usize::MAX);
         tokens.expect("no text has that many tokens")
     }
 
-    /// Refuses a text of more than `context` tokens, in time and memory that are bounded by the
-    /// context and hardly by the text.
+    /// Tokenizes `text`, or refuses it if it has more than `context` tokens. The time and memory
+    /// that a refusal takes depend on the context, and hardly on the text.
     pub fn encode_within(
         &self,
         text: &str,
@@ -142,6 +137,7 @@ impl Tokenizer {
         self.vocabulary.piece(token)
     }
 
+    /// The number of tokens in the vocabulary.
     pub fn vocab_size(&self) -> usize {
         self.vocabulary.len()
     }
@@ -197,8 +193,8 @@ impl Tokenizer {
         }
     }
 
-    /// Encodes text in which a control token's spelling counts only if `counts` its byte range.
-    /// Gives up on a long text once it is sure to exceed the `context`.
+    /// Tokenizes text. A control token's spelling becomes that token only if `counts` is true of
+    /// its byte range. Gives up on a long text once it is sure to exceed the `context`.
     pub(super) fn encode_where(
         &self,
         text: &str,
@@ -213,7 +209,8 @@ impl Tokenizer {
             tokens: None,
             context,
         };
-        // Every other part is a token, so with this many the loop below gives up before their end.
+        // Every other part is a token, so the loop below gives up before it needs more parts than
+        // this.
         let most_parts = limit.map_or(usize::MAX, |limit| {
             limit.saturating_add(2).saturating_mul(2)
         });
@@ -261,8 +258,10 @@ impl Tokenizer {
     /// The text as the vocabulary spells it. WordPiece does this word by word.
     fn normalize<'a>(&self, text: &'a str, place: Place) -> Cow<'a, str> {
         match &self.model {
-            Model::BytePairs(model) => model.normalize(text),
-            Model::SentencePiece(model) if !text.is_empty() => model.normalize(text, place).into(),
+            Algorithm::BytePairs(model) => model.normalize(text),
+            Algorithm::SentencePiece(model) if !text.is_empty() => {
+                model.normalize(text, place).into()
+            }
             _ => text.into(),
         }
     }
@@ -270,9 +269,9 @@ impl Tokenizer {
     /// True only if the normalized `text` surely has more than `limit` tokens.
     fn exceeds(&self, text: &str, limit: usize) -> bool {
         match &self.model {
-            Model::BytePairs(model) => model.lower_bound.exceeds(text, limit),
-            Model::SentencePiece(model) => model.lower_bound.exceeds(text, limit),
-            Model::WordPiece(_) => word_piece::has_more_words_than(text, limit),
+            Algorithm::BytePairs(model) => model.lower_bound.exceeds(text, limit),
+            Algorithm::SentencePiece(model) => model.lower_bound.exceeds(text, limit),
+            Algorithm::WordPiece(_) => word_piece::has_more_words_than(text, limit),
         }
     }
 
@@ -282,9 +281,9 @@ impl Tokenizer {
             return;
         }
         match &self.model {
-            Model::BytePairs(model) => model.encode(text, &self.vocabulary, tokens),
-            Model::SentencePiece(model) => model.encode(text, &self.vocabulary, tokens),
-            Model::WordPiece(model) => model.encode(text, &self.vocabulary, tokens),
+            Algorithm::BytePairs(model) => model.encode(text, &self.vocabulary, tokens),
+            Algorithm::SentencePiece(model) => model.encode(text, &self.vocabulary, tokens),
+            Algorithm::WordPiece(model) => model.encode(text, &self.vocabulary, tokens),
         }
     }
 }

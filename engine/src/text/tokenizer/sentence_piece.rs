@@ -1,16 +1,24 @@
 //! SentencePiece's BPE with byte fallback: Llama 2, Mistral, Gemma and Phi-3.
 
-use super::Place;
 use super::lower_bound::LowerBound;
 use super::merge::{Merge, Merger, Symbol};
 use super::vocabulary::{Kind, SPACE_MARK, Vocabulary, check_count};
 use crate::gguf::Metadata;
 use crate::text::Error;
 
-pub struct SentencePiece {
-    /// By token: lower for a higher score.
+/// Where a stretch of plain text is, which decides whether SentencePiece puts a space before it.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Place {
+    Start,
+    AfterSpecial,
+    /// In the middle of an answer.
+    Within,
+}
+
+pub(super) struct SentencePiece {
+    /// Each token's merge rank, which is lower for a higher score.
     ranks: Vec<u32>,
-    /// By byte.
+    /// The token of each byte, for byte fallback.
     bytes: Vec<Option<u32>>,
     prefix: Prefix,
     pub lower_bound: LowerBound,
@@ -22,7 +30,7 @@ enum Prefix {
     Never,
     /// At the start, and after each special token.
     Always,
-    /// Likewise, but only where there is none.
+    /// At the start and after each special token, but only where the text has no space.
     WhereMissing,
     /// Only at the start, and only if there is none.
     First,
@@ -56,7 +64,7 @@ impl Prefix {
 }
 
 impl SentencePiece {
-    pub fn new(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<Self, Error> {
+    pub(super) fn new(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<Self, Error> {
         let scores = metadata.get::<Vec<f32>>("tokenizer.ggml.scores")?;
         let scores = scores.unwrap_or_else(|| vec![0.0; vocabulary.len()]);
         check_count("scores", scores.len(), vocabulary.len())?;
@@ -84,8 +92,9 @@ impl SentencePiece {
         })
     }
 
-    pub fn normalize(&self, text: &str, place: Place) -> String {
-        // To SentencePiece the mark is a space, but a fragment must keep its exact bytes.
+    pub(super) fn normalize(&self, text: &str, place: Place) -> String {
+        // SentencePiece reads `▁` as a space, but a fragment of an answer must keep its exact
+        // bytes.
         match place {
             Place::Within => text.to_owned(),
             _ if self.prefix.precedes(text, place) => format!(" {text}").replace(SPACE_MARK, " "),
@@ -93,7 +102,7 @@ impl SentencePiece {
         }
     }
 
-    pub fn encode(&self, text: &str, vocabulary: &Vocabulary, tokens: &mut Vec<u32>) {
+    pub(super) fn encode(&self, text: &str, vocabulary: &Vocabulary, tokens: &mut Vec<u32>) {
         let find = |start, end| vocabulary.find(&text.as_bytes()[start..end]);
         let symbols = text.char_indices().map(|(start, letter)| {
             let end = start + letter.len_utf8();

@@ -8,22 +8,22 @@ use foldhash::HashSet;
 use super::vocabulary::{Kind, Vocabulary};
 use crate::text::Error;
 
-// The finder can take a thousand times their size.
+// Limits on special tokens' spellings, since the automaton can take a thousand times their size.
 const MAX_SPELLING_BYTES: usize = 1 << 10;
 const MAX_TOTAL_BYTES: usize = 4 << 20;
 
-pub enum Part<'a> {
+pub(crate) enum Part<'a> {
     Text(&'a str),
     Token(u32),
 }
 
-pub struct Specials {
+pub(super) struct Specials {
     finder: AhoCorasick,
     tokens: Vec<u32>,
 }
 
 impl Specials {
-    pub fn new(vocabulary: &Vocabulary, kind: Kind) -> Result<Self, Error> {
+    pub(super) fn new(vocabulary: &Vocabulary, kind: Kind) -> Result<Self, Error> {
         // Repeated spellings would take quadratic time.
         let mut seen = HashSet::default();
         let distinct = vocabulary.of_kind(kind).filter(|&(_, s)| seen.insert(s));
@@ -43,8 +43,8 @@ impl Specials {
         Ok(Self { finder, tokens })
     }
 
-    /// Cuts `text` at each spelling whose byte range `counts`.
-    pub fn split<'a>(
+    /// Splits `text` at each special token's spelling for whose byte range `counts` is true.
+    pub(super) fn split<'a>(
         &self,
         text: &'a str,
         counts: impl Fn(Range<usize>) -> bool,

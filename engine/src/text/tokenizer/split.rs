@@ -1,4 +1,4 @@
-//! Cuts text into the words that BPE merges within.
+//! Pre-tokenizers, which cut text into the words that BPE merges within.
 //!
 //! The models' own patterns end in `\s+(?!\S)|\s+`. That lookahead needs a backtracking engine,
 //! which fails on long runs, so here the run is matched whole and gives back its last character.
@@ -42,10 +42,10 @@ const ALIASES: [(&str, &str); 10] = [
     ("tekken", "pixtral"),
 ];
 
-pub struct Splitter {
-    /// Each cuts the parts that the one before it left.
+pub(super) struct PreTokenizer {
+    /// The stages, each of which splits the parts that the one before it left.
     stages: Vec<Stage>,
-    /// A word that is in the vocabulary is taken without merging.
+    /// Whether a word that is in the vocabulary is taken without merging (`ignore_merges`).
     pub whole_words: bool,
     pub adds_bos: bool,
 }
@@ -53,13 +53,13 @@ pub struct Splitter {
 enum Stage {
     /// Sets each match apart from the text around it.
     Isolate(Regex),
-    /// Matches everywhere; its second pattern is the run of whitespace.
+    /// A regex that matches at every position. Its second pattern is the run of whitespace.
     Words(Regex),
 }
 
-impl Splitter {
+impl PreTokenizer {
     /// The splitter for a value of `tokenizer.ggml.pre`.
-    pub fn named(name: &str) -> Result<Self, Error> {
+    pub(super) fn named(name: &str) -> Result<Self, Error> {
         let broken = |error| Error::Tokenizer(format!("{error}"));
         let isolate = |pattern| Regex::new(pattern).map(Stage::Isolate).map_err(broken);
         let words = |pattern: &str| {
@@ -90,7 +90,7 @@ impl Splitter {
             "gpt-2" => (vec![gpt2()?], false),
             "smollm" => (vec![isolate(r"\p{N}")?, gpt2()?], false),
             "falcon" => (vec![isolate(MARKS)?, gpt2()?, isolate("[0-9]{3}")?], false),
-            // As it was trained. llama.cpp takes Llama 3's pattern for it.
+            // This is the pattern that Falcon 3 was trained with. llama.cpp uses Llama 3's for it.
             "falcon3" => (vec![isolate(MARKS)?, gpt2()?, isolate("[0-9]")?], false),
             "default" => {
                 let (marks, numbers) = (isolate(r"[\p{P}$+<=>^~|]+")?, isolate(r"\p{N}+")?);
@@ -110,7 +110,7 @@ impl Splitter {
         })
     }
 
-    pub fn split(&self, text: &str, take: &mut dyn FnMut(&str)) {
+    pub(super) fn split(&self, text: &str, take: &mut dyn FnMut(&str)) {
         split(&self.stages, text, take);
     }
 }

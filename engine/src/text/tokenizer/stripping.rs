@@ -1,4 +1,4 @@
-//! The special tokens that swallow the whitespace beside them.
+//! The special tokens that absorb the whitespace beside them (`lstrip` and `rstrip`).
 
 use foldhash::HashSet;
 
@@ -7,19 +7,19 @@ use super::vocabulary::{Family, Kind, Vocabulary};
 use crate::gguf::Metadata;
 use crate::text::Error;
 
-pub struct Stripping {
+pub(super) struct Stripping {
     before: HashSet<u32>,
     after: HashSet<u32>,
 }
 
 impl Stripping {
-    pub fn new(
+    pub(super) fn new(
         metadata: &Metadata,
         family: Family,
         vocabulary: &Vocabulary,
     ) -> Result<Self, Error> {
         let listed = |side| metadata.get::<Vec<u32>>(&format!("drover.tokenizer.{side}_token_ids"));
-        // Only our converter lists them. In Phi-3's other files, they are all but three.
+        // Only our converter lists them. In other Phi-3 files, assume all special tokens but three.
         let after = match listed("rstrip")? {
             Some(tokens) => tokens.into_iter().collect(),
             None if family == Family::SentencePiece && is_phi3(metadata)? => (vocabulary
@@ -34,8 +34,13 @@ impl Stripping {
         Ok(Self { before, after })
     }
 
-    /// What its neighbours leave of a text.
-    pub fn trim<'a>(&self, last: Option<&Part>, mut text: &'a str, next: Option<&Part>) -> &'a str {
+    /// Trims `text` on each side where the neighbouring token absorbs whitespace.
+    pub(super) fn trim<'a>(
+        &self,
+        last: Option<&Part>,
+        mut text: &'a str,
+        next: Option<&Part>,
+    ) -> &'a str {
         if matches!(last, Some(Part::Token(token)) if self.after.contains(token)) {
             text = text.trim_start();
         }
@@ -46,7 +51,7 @@ impl Stripping {
     }
 }
 
-/// The first files had the architecture `llama`.
+/// Whether the model is a Phi-3. The name is checked too, since early files say `llama`.
 fn is_phi3(metadata: &Metadata) -> Result<bool, Error> {
     let name = metadata.get::<&str>("general.name")?.unwrap_or_default();
     let name = name.to_lowercase();

@@ -1,4 +1,4 @@
-//! The tokens themselves, checked.
+//! A tokenizer's vocabulary, read from GGUF metadata and validated.
 
 use foldhash::HashMap;
 
@@ -6,7 +6,7 @@ use crate::gguf::Metadata;
 use crate::text::Error;
 
 /// How SentencePiece and WordPiece vocabularies write a space.
-pub const SPACE_MARK: char = '\u{2581}';
+pub(super) const SPACE_MARK: char = '\u{2581}';
 
 /// Tokens that end an answer, whatever the metadata says.
 const END_SPELLINGS: [&str; 7] = [
@@ -18,7 +18,7 @@ const END_SPELLINGS: [&str; 7] = [
     "<|end|>",
     "<end_of_turn>",
 ];
-/// Likewise, unless they are ordinary text.
+/// Tokens that end an answer unless their type is ordinary text.
 const SPECIAL_END_SPELLINGS: [&str; 5] = [
     "<eos>",
     "<|fim_pad|>",
@@ -28,14 +28,14 @@ const SPECIAL_END_SPELLINGS: [&str; 5] = [
 ];
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Family {
+pub(super) enum Family {
     BytePairs,
     SentencePiece,
     WordPiece,
 }
 
 impl Family {
-    pub fn named(name: &str) -> Result<Self, Error> {
+    pub(super) fn named(name: &str) -> Result<Self, Error> {
         match name {
             "gpt2" => Ok(Self::BytePairs),
             "llama" => Ok(Self::SentencePiece),
@@ -49,7 +49,7 @@ impl Family {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub(super) enum Kind {
     Normal,
     /// Hidden from answers, and read from text only on request.
     Control,
@@ -59,7 +59,7 @@ pub enum Kind {
     Byte,
 }
 
-pub struct Vocabulary {
+pub(super) struct Vocabulary {
     pieces: Vec<Box<[u8]>>,
     kinds: Vec<Kind>,
     /// The tokens that plain text can become. Control tokens are never among them.
@@ -71,7 +71,11 @@ pub struct Vocabulary {
 }
 
 impl Vocabulary {
-    pub fn new(metadata: &Metadata, family: Family, spellings: &[&str]) -> Result<Self, Error> {
+    pub(super) fn new(
+        metadata: &Metadata,
+        family: Family,
+        spellings: &[&str],
+    ) -> Result<Self, Error> {
         let count = spellings.len();
         if count == 0 || u32::try_from(count).is_err() {
             return Err(Error::Tokenizer(format!("it has {count} tokens")));
@@ -111,7 +115,7 @@ impl Vocabulary {
         let begins_with_s = bos.is_some_and(|bos| spellings[bos as usize] == "<s>");
         for (token, (&spelling, kind)) in (0..).zip(spellings.iter().zip(&mut kinds)) {
             let is_end = match spelling {
-                // To Gemma and Qwen this is HTML.
+                // In Gemma's and Qwen's vocabularies this is an HTML tag.
                 "</s>" => *kind == Kind::Control || begins_with_s,
                 _ if SPECIAL_END_SPELLINGS.contains(&spelling) => *kind != Kind::Normal,
                 _ => END_SPELLINGS.contains(&spelling),
@@ -157,23 +161,23 @@ impl Vocabulary {
         })
     }
 
-    pub fn len(&self) -> usize {
+    pub(super) fn len(&self) -> usize {
         self.pieces.len()
     }
 
-    pub fn piece(&self, token: u32) -> &[u8] {
+    pub(super) fn piece(&self, token: u32) -> &[u8] {
         self.pieces.get(token as usize).map_or(&[], |piece| piece)
     }
 
-    pub fn kind(&self, token: u32) -> Kind {
+    pub(super) fn kind(&self, token: u32) -> Kind {
         *self.kinds.get(token as usize).unwrap_or(&Kind::Unused)
     }
 
-    pub fn find(&self, piece: &[u8]) -> Option<u32> {
+    pub(super) fn find(&self, piece: &[u8]) -> Option<u32> {
         self.by_piece.get(piece).copied()
     }
 
-    pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = (u32, &[u8])> {
+    pub(super) fn of_kind(&self, kind: Kind) -> impl Iterator<Item = (u32, &[u8])> {
         (0..self.len() as u32)
             .filter(move |&token| self.kind(token) == kind)
             .map(|token| (token, self.piece(token)))
@@ -182,7 +186,7 @@ impl Vocabulary {
 }
 
 /// Refuses a list that should have one entry for each token, and has not.
-pub fn check_count(what: &str, found: usize, tokens: usize) -> Result<(), Error> {
+pub(super) fn check_count(what: &str, found: usize, tokens: usize) -> Result<(), Error> {
     if found == tokens {
         return Ok(());
     }
@@ -191,8 +195,8 @@ pub fn check_count(what: &str, found: usize, tokens: usize) -> Result<(), Error>
     )))
 }
 
-/// Many files of Yi, Gemma and Phi-3 give these the type of text, which would cut them to pieces in
-/// a prompt, or let a client's text stand for them.
+/// Whether a token opens a turn, and so must be a control token. Many files of Yi, Gemma and Phi-3
+/// type these as text, which would split them in a prompt, or let a client type them.
 fn marks_a_turn(spelling: &str) -> bool {
     matches!(
         spelling,
@@ -236,7 +240,7 @@ fn byte_of(spelling: &str) -> Option<u8> {
 }
 
 /// Undoes GPT-2's spelling, which moves the 68 unprintable bytes, in order, to U+0100 and up.
-pub fn unescape_bytes(spelling: &str) -> Vec<u8> {
+pub(super) fn unescape_bytes(spelling: &str) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(spelling.len());
     for letter in spelling.chars() {
         match letter as u32 {

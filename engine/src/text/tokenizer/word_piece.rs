@@ -7,17 +7,17 @@ use super::vocabulary::Vocabulary;
 use crate::gguf::Metadata;
 use crate::text::Error;
 
-/// BERT reads a word of more characters as unknown.
+/// The longest word, in characters. BERT reads a longer one as unknown.
 const LONGEST_WORD: usize = 100;
 
-pub struct WordPiece {
+pub(super) struct WordPiece {
     lowercases: bool,
     strips_accents: bool,
     unknown: u32,
 }
 
 impl WordPiece {
-    pub fn new(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<Self, Error> {
+    pub(super) fn new(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<Self, Error> {
         let (Some(_), Some(_), Some(unknown)) =
             (vocabulary.bos, vocabulary.eos, vocabulary.unknown)
         else {
@@ -35,7 +35,7 @@ impl WordPiece {
         })
     }
 
-    pub fn encode(&self, text: &str, vocabulary: &Vocabulary, tokens: &mut Vec<u32>) {
+    pub(super) fn encode(&self, text: &str, vocabulary: &Vocabulary, tokens: &mut Vec<u32>) {
         let mut word = String::new();
         for letters in self.normalize(text).split_whitespace() {
             // The vocabulary marks the start of a word with a space.
@@ -73,8 +73,9 @@ impl WordPiece {
     }
 }
 
-/// Each word is a token at least. Stops reading as soon as the answer is yes.
-pub fn has_more_words_than(text: &str, limit: usize) -> bool {
+/// Whether `text` has more than `limit` words, each of which is at least one token. It stops
+/// reading as soon as the answer is yes.
+pub(super) fn has_more_words_than(text: &str, limit: usize) -> bool {
     use GeneralCategoryGroup::{Letter, Number, Symbol};
     let mut is_in_word = false;
     let mut word_starts = text
@@ -94,7 +95,7 @@ pub fn has_more_words_than(text: &str, limit: usize) -> bool {
     word_starts.nth(limit).is_some()
 }
 
-/// Takes the longest token again and again.
+/// Tokenizes a word by greedy longest match. Returns `None` if some part has no token.
 fn spell(mut word: &str, vocabulary: &Vocabulary, tokens: &mut Vec<u32>) -> Option<()> {
     while !word.is_empty() {
         let (end, token) = (1..=word.len())
@@ -115,7 +116,7 @@ fn is_dropped(letter: char) -> bool {
     }
 }
 
-/// Punctuation and Chinese characters.
+/// Whether a character is a word by itself: punctuation, or a Chinese character.
 fn stands_alone(letter: char) -> bool {
     match letter as u32 {
         0..=0x7F => letter.is_ascii_punctuation(),

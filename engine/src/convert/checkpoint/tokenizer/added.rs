@@ -4,8 +4,22 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::{Json, special::Named};
+use super::Json;
 use crate::{convert::Error, gguf::Metadata};
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a token's text")]
+pub(super) enum Named<'a> {
+    Plain(&'a str),
+    Detailed { content: &'a str },
+}
+
+impl<'a> Named<'a> {
+    pub(super) fn text(&self) -> &'a str {
+        let (Self::Plain(text) | Self::Detailed { content: text }) = self;
+        text
+    }
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -13,23 +27,23 @@ pub(super) struct Token<'a> {
     id: Option<usize>,
     pub content: &'a str,
     special: bool,
-    /// Swallows the whitespace before it.
+    /// Whether the token absorbs the whitespace before it. `rstrip` is for the whitespace after it.
     lstrip: bool,
     rstrip: bool,
 }
 
 impl Token<'_> {
-    pub fn is_control(&self) -> bool {
+    pub(super) fn is_control(&self) -> bool {
         // Some models leave their chat markers unflagged.
         self.special || self.content.starts_with("<|") && self.content.ends_with("|>")
     }
 }
 
-/// By id.
+/// The added tokens, by id.
 pub(super) struct Added<'a>(pub BTreeMap<usize, Token<'a>>);
 
 impl<'a> Added<'a> {
-    pub fn in_tokenizer(tokenizer: &'a Json, settings: &'a Json) -> Result<Self, Error> {
+    pub(super) fn in_tokenizer(tokenizer: &'a Json, settings: &'a Json) -> Result<Self, Error> {
         let mut added = BTreeMap::new();
         let listed: Vec<Token> = tokenizer.get("added_tokens")?.unwrap_or_default();
         for token in listed {
@@ -40,7 +54,11 @@ impl<'a> Added<'a> {
     }
 
     /// From added_tokens.json, which leaves it to the other files to say which are special.
-    pub fn in_list(list: &'a Json, settings: &'a Json, token_map: &Json) -> Result<Self, Error> {
+    pub(super) fn in_list(
+        list: &'a Json,
+        settings: &'a Json,
+        token_map: &Json,
+    ) -> Result<Self, Error> {
         let mut specials = Vec::new();
         for file in [settings, token_map] {
             for role in ["bos_token", "eos_token", "unk_token", "pad_token"] {
@@ -73,8 +91,13 @@ impl<'a> Added<'a> {
         }
     }
 
-    /// GGUF has no keys for this, so a reader of a file without ours guesses it for Phi-3.
-    pub fn describe_stripping(&self, size: usize, metadata: &mut Metadata) -> Result<(), Error> {
+    /// Records which tokens strip whitespace, in keys of Drover's own because GGUF has none. Phi-3
+    /// always gets the key, since a reader that finds none assumes that its tokens strip.
+    pub(super) fn describe_stripping(
+        &self,
+        size: usize,
+        metadata: &mut Metadata,
+    ) -> Result<(), Error> {
         let ids = |strips: fn(&Token) -> bool| -> Vec<u32> {
             let found = self.0.range(..size).filter(|(_, token)| strips(token));
             found.map(|(&id, _)| id as u32).collect()

@@ -19,7 +19,7 @@ use crate::{
     gguf::Metadata,
 };
 
-/// From tokenizer.json or, if there is none, from tokenizer.model or vocab.txt.
+/// Writes the metadata, from tokenizer.json or, if there is none, from tokenizer.model or vocab.txt.
 pub(super) fn describe(
     folder: &Path,
     config: &Config,

@@ -4,17 +4,34 @@ use std::path::{Path, PathBuf};
 
 use prost::Message;
 
-use super::{
-    Json,
-    scheme::{Prefix, Scheme},
-    vocabulary::Kind,
-};
+use super::Json;
+use super::scheme::{Prefix, Scheme};
 use crate::{
     convert::{Error, checkpoint::json::refuse_lfs_pointer},
     gguf::Mapping,
 };
 
-/// Gemma's, the largest, has under 5 MiB.
+/// GGUF's `tokenizer.ggml.token_type`, which has SentencePiece's numbers.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Normal = 1,
+    Unknown = 2,
+    Control = 3,
+    UserDefined = 4,
+    Unused = 5,
+    Byte = 6,
+}
+
+impl Kind {
+    /// The kind with this SentencePiece type number.
+    pub(super) fn numbered(number: i32) -> Option<Self> {
+        use Kind::{Byte, Control, Normal, Unknown, Unused, UserDefined};
+        let all = [Normal, Unknown, Control, UserDefined, Unused, Byte];
+        all.into_iter().find(|&kind| kind as i32 == number)
+    }
+}
+
+/// The size limit of the file. Gemma's, the largest, is under 5 MiB.
 const MAX_BYTES: usize = 32 << 20;
 const BPE: i32 = 2;
 
@@ -67,14 +84,14 @@ pub(super) struct PieceModel {
 }
 
 impl PieceModel {
-    pub fn read(path: &Path) -> Result<Self, Error> {
+    pub(super) fn read(path: &Path) -> Result<Self, Error> {
         let refuse = |reason: &str| Err(Error::input(path, reason));
         let bytes = Mapping::open(path).map_err(|cause| Error::read(path, cause))?;
         refuse_lfs_pointer(path, &bytes)?;
         if bytes.len() > MAX_BYTES {
             return refuse(&format!("it is over the limit of {} MiB", MAX_BYTES >> 20));
         }
-        // The first line is a byte in base64, and its rank.
+        // A tiktoken file begins with a byte in base64 and its rank, 0.
         if bytes.get(2..6) == Some(b"== 0") {
             return refuse(
                 "it has tiktoken's format, which lacks the special tokens; get the model's \
@@ -82,7 +99,7 @@ impl PieceModel {
             );
         }
         match Proto::decode(&bytes[..]) {
-            // The normalizer comes last, and always has a name.
+            // The normalizer comes last and always has a name, so a file without it was cut.
             Ok(proto) if !proto.normalizer.name.is_empty() => {
                 let path = path.into();
                 Ok(Self { path, proto })
@@ -91,7 +108,7 @@ impl PieceModel {
         }
     }
 
-    pub fn scheme(&self, settings: &Json) -> Result<Scheme, Error> {
+    pub(super) fn scheme(&self, settings: &Json) -> Result<Scheme, Error> {
         let (trainer, normalizer) = (&self.proto.trainer, &self.proto.normalizer);
         if trainer.model_type() != BPE {
             let kind = match trainer.model_type() {
@@ -131,7 +148,7 @@ impl PieceModel {
     }
 
     /// Each token's text, kind and score, by id.
-    pub fn pieces(&self) -> impl ExactSizeIterator<Item = Result<(&str, Kind, f32), Error>> {
+    pub(super) fn pieces(&self) -> impl ExactSizeIterator<Item = Result<(&str, Kind, f32), Error>> {
         self.proto.pieces.iter().map(|piece| {
             let (text, score) = (&*piece.text, piece.score);
             match Kind::numbered(piece.kind()) {
@@ -141,7 +158,7 @@ impl PieceModel {
         })
     }
 
-    pub fn refuse(&self, reason: String) -> Error {
+    pub(super) fn refuse(&self, reason: String) -> Error {
         Error::input(&self.path, reason)
     }
 }

@@ -1,5 +1,5 @@
-//! Recognises how a tokenizer prepares text. GGUF can only name a known way, so any other is
-//! refused: a near miss would tokenize wrongly without a sign.
+//! Recognises a tokenizer's normalizer and pre-tokenizer. GGUF can only name a known scheme, so any
+//! other is refused: a similar one would silently give wrong tokens.
 
 use serde_json::Value;
 
@@ -12,7 +12,7 @@ pub(super) enum Scheme {
     ByteLevel {
         /// Its `tokenizer.ggml.pre`.
         pre: &'static str,
-        /// Puts the text in Unicode's form C first.
+        /// Whether text is first normalized to Unicode NFC.
         composes: bool,
     },
     SentencePiece(Prefix),
@@ -28,7 +28,8 @@ pub(super) enum Prefix {
     Never,
     /// At the start, and after each special token.
     Always,
-    /// Only if there is none yet: `always` as above, or `first` at the start alone.
+    /// Only where the text has no space yet. The scheme is `always` (at the start and after each
+    /// special token) or `first` (at the start only).
     Metaspace(&'static str),
 }
 
@@ -84,7 +85,7 @@ const PRE_TOKENIZERS: &[(&str, &[Step])] = &[
 ];
 
 impl Scheme {
-    pub fn recognize(tokenizer: &Json, settings: &Json) -> Result<Self, Error> {
+    pub(super) fn recognize(tokenizer: &Json, settings: &Json) -> Result<Self, Error> {
         // The oldest files do not name their type.
         let limits_words = tokenizer.value("model.max_input_chars_per_word").is_some();
         match tokenizer.get("model.type")? {
@@ -117,7 +118,11 @@ impl Scheme {
     }
 
     /// For a checkpoint that has only vocab.txt, where the tokenizer's class says how it splits.
-    pub fn of_word_list(tokenizer: &Json, settings: &Json, config: &Json) -> Result<Self, Error> {
+    pub(super) fn of_word_list(
+        tokenizer: &Json,
+        settings: &Json,
+        config: &Json,
+    ) -> Result<Self, Error> {
         for file in [settings, config] {
             let class = file.get("tokenizer_class")?.unwrap_or("BertTokenizer");
             if class.trim_start_matches("Distil").trim_end_matches("Fast") != "BertTokenizer" {
@@ -185,7 +190,7 @@ fn word_piece(tokenizer: &Json, settings: &Json) -> Result<Scheme, Error> {
 }
 
 fn word_piece_casing(tokenizer: &Json, settings: &Json) -> Result<Scheme, Error> {
-    // As in transformers, tokenizer_config.json has the last word.
+    // As in transformers, tokenizer_config.json overrides tokenizer.json.
     let flag = |setting, own| Ok::<_, Error>(settings.get(setting)?.or(tokenizer.get(own)?));
     if settings.get("tokenize_chinese_chars")? == Some(false) {
         return Err(settings.refuse("tokenize_chinese_chars is false, and only true works"));
@@ -215,7 +220,7 @@ fn sentence_piece(steps: &[&Value]) -> Option<Scheme> {
                     };
                 }
             }
-            // Gemma splits at spaces when none are left.
+            // Gemma splits at spaces after it has replaced them all, which does nothing.
             "Split"
                 if marks_spaces && step["pattern"]["String"] == " " && step["invert"] != true => {}
             _ => return None,

@@ -3,6 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::added::Named;
 use super::{Json, Vocabulary, scheme::flatten};
 use crate::{convert::Error, gguf::Metadata};
 
@@ -14,7 +15,7 @@ const ROLES: [(&str, &str); 4] = [
     ("pad", "padding"),
 ];
 
-/// The same for WordPiece, with the token that has the role unless a file says otherwise.
+/// WordPiece's roles: the Hugging Face name, the GGUF name, and the default token.
 const WORD_PIECE_ROLES: [(&str, &str, &str); 6] = [
     ("cls", "bos", "[CLS]"),
     ("sep", "eos", "[SEP]"),
@@ -24,20 +25,6 @@ const WORD_PIECE_ROLES: [(&str, &str, &str); 6] = [
     ("pad", "padding", "[PAD]"),
     ("mask", "mask", "[MASK]"),
 ];
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "expected a token's text")]
-pub(super) enum Named<'a> {
-    Plain(&'a str),
-    Detailed { content: &'a str },
-}
-
-impl<'a> Named<'a> {
-    pub fn text(&self) -> &'a str {
-        let (Self::Plain(text) | Self::Detailed { content: text }) = self;
-        text
-    }
-}
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "expected a token id or a list of them")]
@@ -59,7 +46,7 @@ pub(super) fn word_piece_tokens<'a>(
     WORD_PIECE_ROLES.into_iter().map(spelling).collect()
 }
 
-/// The files that have a say.
+/// The checkpoint's files that may name special tokens.
 pub(super) struct Files<'a> {
     pub tokenizer: &'a Json,
     pub settings: &'a Json,
@@ -69,7 +56,11 @@ pub(super) struct Files<'a> {
 }
 
 impl Files<'_> {
-    pub fn describe(&self, vocabulary: &Vocabulary, metadata: &mut Metadata) -> Result<(), Error> {
+    pub(super) fn describe(
+        &self,
+        vocabulary: &Vocabulary,
+        metadata: &mut Metadata,
+    ) -> Result<(), Error> {
         let mut set_id = |key, id: u32| metadata.set(format!("tokenizer.ggml.{key}_token_id"), id);
         for (role, key) in ROLES {
             if let Some(&id) = self.ids(role, vocabulary)?.first() {
@@ -98,7 +89,7 @@ impl Files<'_> {
         Ok(())
     }
 
-    pub fn describe_word_piece(
+    pub(super) fn describe_word_piece(
         &self,
         vocabulary: &Vocabulary,
         metadata: &mut Metadata,

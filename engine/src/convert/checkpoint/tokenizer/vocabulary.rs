@@ -4,27 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::Deserialize;
 
+use super::piece_model::Kind;
 use super::{Added, Json, PieceModel, Scheme, scheme::Prefix};
 use crate::{convert::Error, gguf::Metadata};
-
-/// GGUF's `tokenizer.ggml.token_type`, which has SentencePiece's numbers.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Kind {
-    Normal = 1,
-    Unknown = 2,
-    Control = 3,
-    UserDefined = 4,
-    Unused = 5,
-    Byte = 6,
-}
-
-impl Kind {
-    pub fn numbered(number: i32) -> Option<Self> {
-        use Kind::{Byte, Control, Normal, Unknown, Unused, UserDefined};
-        let all = [Normal, Unknown, Control, UserDefined, Unused, Byte];
-        all.into_iter().find(|&kind| kind as i32 == number)
-    }
-}
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "a merge is neither \"a b\" nor [\"a\", \"b\"]")]
@@ -43,7 +25,11 @@ pub(super) struct Vocabulary<'a> {
 }
 
 impl<'a> Vocabulary<'a> {
-    pub fn from_json(tokenizer: &'a Json, scheme: Scheme, size: usize) -> Result<Self, Error> {
+    pub(super) fn from_json(
+        tokenizer: &'a Json,
+        scheme: Scheme,
+        size: usize,
+    ) -> Result<Self, Error> {
         let mut tokens = vec![None; size];
         for (text, id) in tokenizer.require::<BTreeMap<&str, usize>>("model.vocab")? {
             match tokens.get_mut(id) {
@@ -75,7 +61,7 @@ impl<'a> Vocabulary<'a> {
         })
     }
 
-    pub fn from_pieces(model: &'a PieceModel, size: usize) -> Result<Self, Error> {
+    pub(super) fn from_pieces(model: &'a PieceModel, size: usize) -> Result<Self, Error> {
         let count = model.pieces().len();
         if count > size {
             let reason = format!("it has {count} tokens, but the model's vocab_size is {size}");
@@ -98,7 +84,11 @@ impl<'a> Vocabulary<'a> {
     }
 
     /// From vocab.txt, in which a token's id is the number of its last line.
-    pub fn from_lines(text: &'a str, specials: &[&str], size: usize) -> Result<Self, String> {
+    pub(super) fn from_lines(
+        text: &'a str,
+        specials: &[&str],
+        size: usize,
+    ) -> Result<Self, String> {
         let count = text.lines().count();
         if count > size {
             return Err(format!(
@@ -121,7 +111,7 @@ impl<'a> Vocabulary<'a> {
         })
     }
 
-    pub fn add(&mut self, added: &Added<'a>, scheme: Scheme) {
+    pub(super) fn add(&mut self, added: &Added<'a>, scheme: Scheme) {
         for (&id, token) in &added.0 {
             let text = token.content;
             let Some(slot) = self.tokens.get_mut(id) else {
@@ -142,16 +132,16 @@ impl<'a> Vocabulary<'a> {
         }
     }
 
-    pub fn id(&self, text: &str) -> Option<u32> {
+    pub(super) fn id(&self, text: &str) -> Option<u32> {
         let matches = |token: &Option<(&str, Kind)>| token.is_some_and(|(own, _)| own == text);
         self.tokens.iter().rposition(matches).map(|id| id as u32)
     }
 
-    pub fn has_id(&self, id: u32) -> bool {
+    pub(super) fn has_id(&self, id: u32) -> bool {
         (id as usize) < self.tokens.len()
     }
 
-    pub fn describe(&self, scheme: Scheme, metadata: &mut Metadata) {
+    pub(super) fn describe(&self, scheme: Scheme, metadata: &mut Metadata) {
         let (mut texts, mut kinds) = (Vec::new(), Vec::new());
         for (id, token) in self.tokens.iter().enumerate() {
             let (text, kind) = match (*token, scheme) {
@@ -216,7 +206,8 @@ impl<'a> Vocabulary<'a> {
         }
     }
 
-    /// SentencePiece makes the token of highest score first, so a score is a merge's rank, negated.
+    /// Each token's score. SentencePiece merges the highest score first, so where the file has
+    /// merges in place of scores, a token's score is its merge's rank, negated.
     fn scores(&self, texts: &[String]) -> Vec<f32> {
         if let Some(scores) = &self.scores {
             return scores.clone();

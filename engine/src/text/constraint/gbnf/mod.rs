@@ -1,35 +1,19 @@
 //! Turns llama.cpp's GBNF into Lark with exactly the same language.
 //!
 //! GBNF has no lexer, while Lark's takes the longest match and never goes back, so making a
-//! terminal of `[a-z]+` would break `[a-z]+ "x"`. Two cuts are always safe: the whole grammar as one
-//! terminal, which is fastest but needs it to be free of recursion, and one terminal a character.
+//! terminal of `[a-z]+` would break `[a-z]+ "x"`. Two translations are always safe. One makes the
+//! whole grammar a single terminal, which is fastest but rules out recursion. The other makes a
+//! terminal of each character.
 
 mod parse;
 
-use super::lark::quote;
+use self::parse::{Atom, Item, Rule};
+use serde_json::Value;
 
 /// The deepest nesting of rules that is made into one terminal.
 const TALLEST_TERMINAL: usize = 100;
 
-/// Alternatives, each a sequence. Groups are rules of their own.
-type Rule = Vec<Vec<Item>>;
-
-#[derive(Clone)]
-struct Item {
-    atom: Atom,
-    /// In Lark's notation, which is also GBNF's.
-    repeat: String,
-}
-
-#[derive(Clone)]
-enum Atom {
-    Text(String),
-    /// A regular expression for one character.
-    Class(String),
-    Rule(usize),
-}
-
-pub fn to_lark(text: &str) -> Result<String, String> {
+pub(super) fn to_lark(text: &str) -> Result<String, String> {
     let mut rules = parse::rules(text)?;
     for index in 0..rules.len() {
         loop_tail_calls(&mut rules, index);
@@ -81,16 +65,16 @@ fn loop_tail_calls(rules: &mut Vec<Rule>, index: usize) {
     if !rules[index].iter().any(calls_itself) || rules[index].iter().all(calls_itself) {
         return;
     }
-    let (mut turns, exits): (Rule, Rule) = rules[index].drain(..).partition(calls_itself);
-    for turn in &mut turns {
-        turn.pop();
+    let (mut repeated, exits): (Rule, Rule) = rules[index].drain(..).partition(calls_itself);
+    for sequence in &mut repeated {
+        sequence.pop();
     }
     let group = |offset: usize, repeat: &str| Item {
         atom: Atom::Rule(rules.len() + offset),
         repeat: repeat.into(),
     };
     rules[index] = vec![vec![group(0, "*"), group(1, "")]];
-    rules.extend([turns, exits]);
+    rules.extend([repeated, exits]);
 }
 
 /// How deeply rules nest below this one; `None` if too deeply, as they do in a recursion.
@@ -110,4 +94,8 @@ fn height(
         known[index] = Some(tallest);
     }
     known[index].filter(|height| depth + height <= TALLEST_TERMINAL)
+}
+
+pub(super) fn quote(text: &str) -> String {
+    Value::from(text).to_string().replace('\x7F', "\\u007f")
 }

@@ -2,20 +2,36 @@
 
 use foldhash::HashMap;
 
-use super::{Atom, Item, Rule};
+/// Alternatives, each a sequence. Groups are rules of their own.
+pub(super) type Rule = Vec<Vec<Item>>;
+
+#[derive(Clone)]
+pub(super) struct Item {
+    pub atom: Atom,
+    /// The repetition suffix, such as `*` or `{1,3}`. Lark and GBNF write it alike.
+    pub repeat: String,
+}
+
+#[derive(Clone)]
+pub(super) enum Atom {
+    Text(String),
+    /// A regular expression for one character.
+    Class(String),
+    Rule(usize),
+}
 
 const MAX_NESTING: usize = 100;
 const MAX_REPEAT: u32 = 10_000;
 
 struct Parser<'a> {
     rest: &'a str,
-    /// `None` for a rule that is used but not yet defined.
+    /// Each rule with its name. A rule that is used but not yet defined is `None`.
     rules: Vec<(&'a str, Option<Rule>)>,
     by_name: HashMap<&'a str, usize>,
 }
 
 /// The rules, with `root` first.
-pub fn rules(text: &str) -> Result<Vec<Rule>, String> {
+pub(super) fn rules(text: &str) -> Result<Vec<Rule>, String> {
     let mut parser = Parser {
         rest: text.trim_start_matches('\u{FEFF}'),
         rules: Vec::new(),

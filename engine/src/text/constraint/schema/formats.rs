@@ -27,12 +27,12 @@ const CHECKED_ONLY: [&str; 8] = [
     "uri-template",
 ];
 
-pub fn is_checked_only(format: &Value) -> bool {
+pub(super) fn is_checked_only(format: &Value) -> bool {
     CHECKED_ONLY.iter().any(|name| format == name)
 }
 
 /// The keyword that stands for a subschema's `format` in its grammar.
-pub fn keyword(subschema: &Subschema) -> Option<(&'static str, Value)> {
+pub(super) fn keyword(subschema: &Subschema) -> Option<(&'static str, Value)> {
     let format = subschema.data("format").as_str()?;
     if ENFORCED.contains(&format) {
         return Some(("format", format.into()));
@@ -52,7 +52,7 @@ pub fn keyword(subschema: &Subschema) -> Option<(&'static str, Value)> {
 }
 
 /// A pattern whose matches are in the format.
-pub fn pattern(format: &str) -> Option<String> {
+pub(super) fn pattern(format: &str) -> Option<String> {
     const HEX: &str = "[0-9a-f]";
     let uuid = |version: &str| {
         format!("^{HEX}{{8}}-{HEX}{{4}}-{version}{HEX}{{3}}-[89ab]{HEX}{{3}}-{HEX}{{12}}$")

@@ -12,25 +12,10 @@ mod writer;
 use drover_schema::{Budget, Id, Keyword, Schema};
 use serde_json::Value;
 
-use self::trial::Failure;
-use self::writer::{Omitted, Writer};
-
-/// No grammar can enforce these, apart from the simple forms that [`Writer`] rewrites.
-const CHECKED_ONLY: [&str; 13] = [
-    "contains",
-    "dependencies",
-    "dependentRequired",
-    "dependentSchemas",
-    "else",
-    "if",
-    "maxContains",
-    "minContains",
-    "not",
-    "then",
-    "unevaluatedItems",
-    "unevaluatedProperties",
-    "uniqueItems",
-];
+use self::trial::TrialError;
+use self::writer::CHECKED_ONLY;
+pub(super) use self::writer::Unenforceable;
+use self::writer::{Omitted, SchemaWriter};
 
 /// Whether a grammar can enforce these depends on their values. The most useful come first.
 const FRAGILE: [&str; 11] = [
@@ -48,31 +33,24 @@ const FRAGILE: [&str; 11] = [
 ];
 
 const COUNTS: [&str; 2] = ["minProperties", "maxProperties"];
-/// Finding each such definition takes another compile.
+/// The most unsatisfiable definitions that are worked around. Finding each takes another compile.
 const MOST_UNSATISFIABLE: usize = 8;
-
-/// What is done with a keyword that a grammar cannot enforce.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Unenforceable {
-    Refuse,
-    Omit,
-}
 
 /// One attempt at writing the grammar of a format, or of all of a request's tools.
 #[derive(Default)]
-pub struct Attempt {
+pub(super) struct Attempt {
     pub budget: Budget,
-    /// Tries each schema out, to omit or name what is at fault. That doubles the time of a
-    /// compile, so it is left for a second attempt.
+    /// Whether to test-compile each schema, so as to omit or name what is at fault. That doubles
+    /// the time of a compile, so it is left for a second attempt.
     pub tries_schemas: bool,
-    /// Omits every `multipleOf` that is a fraction. Only a lexer shows some of their faults, so this
-    /// is left for a third attempt.
+    /// Whether to omit every `multipleOf` that is a fraction. Some of their faults show only when
+    /// the lexer is built, so this is left for a third attempt.
     pub omits_fractions: bool,
-    /// Set where a schema has any such to omit.
+    /// Set if any schema has such a `multipleOf`.
     pub met_fractions: bool,
 }
 
-pub fn for_answer(
+pub(super) fn for_answer(
     document: &Value,
     unenforceable: Unenforceable,
     attempt: &mut Attempt,
@@ -80,7 +58,7 @@ pub fn for_answer(
     prepare(&Schema::read(document)?, None, unenforceable, attempt)
 }
 
-pub fn for_arguments(
+pub(super) fn for_arguments(
     document: &Value,
     unenforceable: Unenforceable,
     attempt: &mut Attempt,
@@ -95,7 +73,8 @@ pub fn for_arguments(
     prepare(&schema, Some("object"), unenforceable, attempt)
 }
 
-/// Omits as little as it must: each step is taken only if the grammar does not compile without it.
+/// Rewrites a schema for llguidance. It omits as little as it can: each fallback is used only if
+/// the grammar does not compile without it.
 fn prepare(
     schema: &Schema,
     root_type: Option<&str>,
@@ -106,7 +85,8 @@ fn prepare(
     if unenforceable == Unenforceable::Refuse {
         refuse_checked_only(schema)?;
     }
-    let write = |omitted: &Omitted| Writer::new(schema, unenforceable, omitted).whole(root_type);
+    let write =
+        |omitted: &Omitted| SchemaWriter::new(schema, unenforceable, omitted).whole(root_type);
     let mut divisors = schema.subschemas().iter().map(|it| it.data("multipleOf"));
     attempt.met_fractions |= divisors.any(numbers::is_fraction);
     let mut omitted = Omitted {
@@ -119,7 +99,7 @@ fn prepare(
     let try_out = |omitted: &mut Omitted| loop {
         let written = write(omitted);
         match trial::compile(&written) {
-            Err(Failure::UnsatisfiableTarget(id, why))
+            Err(TrialError::UnsatisfiableTarget(id, why))
                 if omitted.unsatisfiable.len() < MOST_UNSATISFIABLE =>
             {
                 omitted.unsatisfiable.push((id, why));
@@ -128,7 +108,7 @@ fn prepare(
         }
     };
     let mut outcome = try_out(&mut omitted);
-    if let Err(Failure::Unsupported(_)) = outcome {
+    if let Err(TrialError::Unsupported(_)) = outcome {
         for id in 0..schema.subschemas().len() {
             omit_unsupported(schema, id, unenforceable, &mut omitted)?;
         }
@@ -137,16 +117,16 @@ fn prepare(
     // What is left are faults that show only when subschemas are merged.
     if unenforceable == Unenforceable::Omit {
         for (everywhere, recursion) in [(&COUNTS[..], false), (&COUNTS, true), (&FRAGILE, true)] {
-            if let Err(Failure::Unsupported(_)) = outcome {
+            if let Err(TrialError::Unsupported(_)) = outcome {
                 (omitted.everywhere, omitted.recursion) = (everywhere, recursion);
                 outcome = try_out(&mut omitted);
             }
         }
     }
     outcome.map_err(|failure| match failure {
-        Failure::Unsupported(why) => why,
-        Failure::UnsatisfiableTarget(id, why) => locate_contradiction(schema, id, &why),
-        Failure::Unsatisfiable(why) => match omitted.unsatisfiable.first() {
+        TrialError::Unsupported(why) => why,
+        TrialError::UnsatisfiableTarget(id, why) => locate_contradiction(schema, id, &why),
+        TrialError::Unsatisfiable(why) => match omitted.unsatisfiable.first() {
             Some((id, cause)) if why.ends_with("schema is false") => {
                 locate_contradiction(schema, *id, cause)
             }
@@ -182,9 +162,9 @@ fn omit_unsupported(
     omitted: &mut Omitted,
 ) -> Result<(), String> {
     let fault = |omitted: &Omitted| match trial::compile(
-        &Writer::new(schema, unenforceable, omitted).alone(id),
+        &SchemaWriter::new(schema, unenforceable, omitted).alone(id),
     ) {
-        Err(Failure::Unsupported(why)) => Some(why),
+        Err(TrialError::Unsupported(why)) => Some(why),
         _ => None,
     };
     let may_fail = |(name, keyword): &(&str, Keyword)| {

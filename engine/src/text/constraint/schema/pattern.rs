@@ -5,12 +5,12 @@ use std::sync::Arc;
 use drover_schema::portable_pattern;
 use fancy_regex::{Assertion, Expr, LookAround};
 
-/// Translating can take time in the square of a pattern's length.
+/// The longest pattern that is translated, since translating can take quadratic time.
 const LONGEST_TRANSLATED: usize = 4 << 10;
 const MOST_LOOKAHEADS: usize = 8;
 
 /// The same pattern in the syntax of the regex crate, as far as that has one.
-pub fn translate(pattern: &str) -> String {
+pub(super) fn translate(pattern: &str) -> String {
     let pattern = &portable_pattern(pattern);
     let translated = (pattern.len() <= LONGEST_TRANSLATED)
         .then(|| jsonschema_regex::to_rust_regex(pattern).ok())
@@ -18,8 +18,9 @@ pub fn translate(pattern: &str) -> String {
     translated.as_deref().unwrap_or(pattern).to_owned()
 }
 
-/// At least one pattern. Every match of `pattern` matches them all, and a lexer can run them.
-pub fn widen(pattern: &str) -> Vec<String> {
+/// Approximates `pattern` by one or more patterns that a lexer can run. Every match of `pattern`
+/// matches them all.
+pub(super) fn widen(pattern: &str) -> Vec<String> {
     let pattern = translate(pattern);
     let tree = Expr::parse_tree(&pattern).ok();
     let Some(tree) = tree.filter(|tree| tree.expr.has_descendant_or_self(|it| !is_regular(it)))
@@ -37,7 +38,8 @@ pub fn widen(pattern: &str) -> Vec<String> {
     trees.into_iter().map(write).collect()
 }
 
-/// In `^(?=a)(?=b)c`, as rules for passwords are written, `^a` and `^b` must match too.
+/// The leading lookaheads as patterns of their own. For `^(?=a)(?=b)c`, as password rules are
+/// written, they are `^a` and `^b`.
 fn leading_lookaheads(tree: &Expr) -> Vec<Expr> {
     let Expr::Concat(parts) = tree else {
         return Vec::new();

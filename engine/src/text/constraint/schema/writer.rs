@@ -4,17 +4,41 @@ use drover_schema::{Id, Keyword, Schema, Subschema};
 use foldhash::HashSet;
 use serde_json::{Map, Value, json};
 
-use super::{CHECKED_ONLY, Unenforceable, formats, numbers, pattern};
+use super::{formats, numbers, pattern};
+
+/// No grammar can enforce these, apart from the simple forms that [`SchemaWriter`] rewrites.
+pub(super) const CHECKED_ONLY: [&str; 13] = [
+    "contains",
+    "dependencies",
+    "dependentRequired",
+    "dependentSchemas",
+    "else",
+    "if",
+    "maxContains",
+    "minContains",
+    "not",
+    "then",
+    "unevaluatedItems",
+    "unevaluatedProperties",
+    "uniqueItems",
+];
+
+/// What is done with a keyword that a grammar cannot enforce.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Unenforceable {
+    Refuse,
+    Omit,
+}
 
 type Object = Map<String, Value>;
 
 const COMBINERS: [&str; 4] = ["$ref", "allOf", "anyOf", "oneOf"];
-/// A map whose keys are a longer enum may have any keys while it is generated.
+/// The longest enum of a map's keys that is enforced. With a longer one, any keys are generated.
 const MOST_LISTED_KEYS: usize = 500;
 
-/// What a grammar has turned out to be unable to hold.
+/// The parts of a schema that are left out because the grammar cannot enforce them.
 #[derive(Default)]
-pub struct Omitted {
+pub(super) struct Omitted {
     pub keywords: HashSet<(Id, &'static str)>,
     pub everywhere: &'static [&'static str],
     /// A reference back to an enclosing subschema admits any value.
@@ -31,19 +55,23 @@ impl Omitted {
     }
 }
 
-pub struct Writer<'a> {
+pub(super) struct SchemaWriter<'a> {
     schema: &'a Schema<'a>,
     unenforceable: Unenforceable,
     omitted: &'a Omitted,
     closes_objects: bool,
-    /// Inner schemas are written as `true`.
+    /// Whether inner schemas are written as `true`, to test one subschema alone.
     is_shallow: bool,
     /// The targets of references, by id. One that is being written is null.
     definitions: Object,
 }
 
-impl<'a> Writer<'a> {
-    pub fn new(schema: &'a Schema, unenforceable: Unenforceable, omitted: &'a Omitted) -> Self {
+impl<'a> SchemaWriter<'a> {
+    pub(super) fn new(
+        schema: &'a Schema,
+        unenforceable: Unenforceable,
+        omitted: &'a Omitted,
+    ) -> Self {
         Self {
             schema,
             unenforceable,
@@ -54,15 +82,15 @@ impl<'a> Writer<'a> {
         }
     }
 
-    pub fn whole(mut self, root_type: Option<&str>) -> Value {
-        // Closing one side of a merger would forbid the other side's properties.
+    pub(super) fn whole(mut self, root_type: Option<&str>) -> Value {
+        // Where subschemas are merged, closing one would forbid the other's properties.
         self.closes_objects = !self.schema.subschemas().iter().any(is_merger);
         let root = self.inner(Schema::ROOT);
         self.finish(root, root_type)
     }
 
     /// One subschema, without those inside it.
-    pub fn alone(mut self, id: Id) -> Value {
+    pub(super) fn alone(mut self, id: Id) -> Value {
         self.is_shallow = true;
         let subschema = self.subschema(id);
         self.finish(subschema, None)
@@ -126,7 +154,8 @@ impl<'a> Writer<'a> {
         for (name, keyword) in &subschema.keywords {
             match (*name, keyword) {
                 _ if is_omitted(name) || CHECKED_ONLY.contains(name) => {}
-                // Without their patterns, keys would count as additional. A map's follow below.
+                // Without `patternProperties`, its keys would count as additional. For a map with
+                // `propertyNames`, this keyword is written below.
                 ("additionalProperties", _) if omits_key_patterns || keys.is_some() => {}
                 ("propertyNames", _) => {}
                 ("const" | "enum", Keyword::Data(value)) if numbers::has_long_integer(value) => {}
@@ -209,7 +238,8 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// llguidance compares every two branches of a `oneOf`, to no purpose if they may overlap.
+    /// The name under which a keyword is written. `oneOf` becomes `anyOf` where branches may
+    /// overlap, to spare llguidance comparing every two of them.
     fn name_for(&self, name: &'a str, subschema: &Subschema) -> &'a str {
         let may_overlap = self.unenforceable == Unenforceable::Omit;
         match name {
@@ -249,12 +279,12 @@ impl<'a> Writer<'a> {
 }
 
 /// Whether a subschema has `"not": {}`, which is how zod writes `undefined` and `never`.
-pub fn forbids_everything(schema: &Schema, subschema: &Subschema) -> bool {
+pub(super) fn forbids_everything(schema: &Schema, subschema: &Subschema) -> bool {
     subschema.ids("not").iter().any(|&id| schema[id].is_true())
 }
 
 /// Whether a subschema's `propertyNames` says no more than that keys are strings.
-pub fn allows_any_name(schema: &Schema, subschema: &Subschema) -> bool {
+pub(super) fn allows_any_name(schema: &Schema, subschema: &Subschema) -> bool {
     subschema.ids("propertyNames").iter().all(|&id| {
         let names = &schema[id];
         names.is_true() || names.keywords.len() == 1 && names.data("type") == "string"
@@ -272,8 +302,8 @@ fn is_merger(subschema: &Subschema) -> bool {
     usize::from(own) + others.sum::<usize>() > 1
 }
 
-/// Whether patterns are all that describes an object's keys. pydantic writes a `dict` with a pattern
-/// for its keys so, and takes no others.
+/// Whether only patterns describe an object's keys. pydantic writes a `dict` with a key pattern
+/// this way, and accepts no other keys.
 fn is_patterned_map(subschema: &Subschema) -> bool {
     let about_keys = [
         "type",
@@ -285,7 +315,7 @@ fn is_patterned_map(subschema: &Subschema) -> bool {
         && (subschema.keywords.iter()).all(|(name, _)| about_keys.contains(name))
 }
 
-/// Keeps to the listed properties unless the schema speaks of others, as llama.cpp does: a small
+/// Allows only the listed properties unless the schema mentions others, as llama.cpp does. A small
 /// model that may invent keys seldom stops.
 fn close(object: &mut Object) {
     let Some(Value::Object(listed)) = object.get("properties") else {

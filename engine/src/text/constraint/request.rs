@@ -3,19 +3,19 @@
 use std::fmt::Debug;
 use std::slice::from_ref;
 
-use super::compiler::Source;
-use super::fault::Fault;
+use super::compiler::GrammarSpec;
+use super::error::CompileError;
 use super::grammar::Grammar;
 use super::schema::Unenforceable;
-use super::{Calling, Compiler, lark};
+use super::{Compiler, ToolCalling, lark};
 use crate::text::{Error, Format};
 
-/// For a format, and for all of a request's tools together.
+/// The size limit of a format, and of all of a request's tools together.
 const MAX_SOURCE_BYTES: usize = 512 << 10;
-/// About the shortest GBNF rule that leads to another.
+/// About the length of the shortest GBNF rule that refers to another.
 const BYTES_PER_RULE: usize = 16;
 
-pub fn format(
+pub(super) fn format(
     compiler: &Compiler,
     format: &Format,
     unenforceable: Unenforceable,
@@ -32,14 +32,14 @@ pub fn format(
     };
     let compiled = key((param, unenforceable), texts.iter()).and_then(|key| {
         let write = |attempt: &mut _| Ok(lark::format(format, unenforceable, attempt)?);
-        compiler.compile(Source { param, key, levels }, write)
+        compiler.compile(GrammarSpec { param, key, levels }, write)
     });
     compiled.map_err(|fault| refusal(param, noun, fault))
 }
 
-pub fn calls(
+pub(super) fn calls(
     compiler: &Compiler,
-    calling: &Calling,
+    calling: &ToolCalling,
     opening: bool,
     if_strict: Unenforceable,
 ) -> Result<Grammar, Error> {
@@ -61,7 +61,7 @@ pub fn calls(
         schemas.iter().map(|text| schema_levels(text)).sum(),
     );
     let compiled = key(settings, schemas.into_iter()).and_then(|key| {
-        compiler.compile(Source { param, key, levels }, |attempt| {
+        compiler.compile(GrammarSpec { param, key, levels }, |attempt| {
             lark::calls(calling, opening, if_strict, compiler.tokenizer(), attempt)
         })
     });
@@ -74,14 +74,17 @@ pub fn calls(
     })
 }
 
-/// References can chain all of a schema's objects. Each item of a list or an object is a level too,
-/// with a far smaller frame.
+/// A bound on how deep compiling a schema recurses. References can chain all of its objects. Each
+/// item of a list or an object is a level too, with a far smaller stack frame.
 fn schema_levels(text: &str) -> usize {
     text.matches('{').count() + text.matches(',').count() / 8
 }
 
-/// All that a grammar depends on, as one text that no other settings and texts give.
-fn key<'a>(settings: impl Debug, texts: impl Iterator<Item = &'a String>) -> Result<String, Fault> {
+/// The cache key of a grammar. It includes the texts' lengths, so different inputs never collide.
+fn key<'a>(
+    settings: impl Debug,
+    texts: impl Iterator<Item = &'a String>,
+) -> Result<String, CompileError> {
     let texts: Vec<&str> = texts.map(String::as_str).collect();
     let lengths: Vec<usize> = texts.iter().map(|text| text.len()).collect();
     match lengths.iter().sum() {
@@ -90,7 +93,7 @@ fn key<'a>(settings: impl Debug, texts: impl Iterator<Item = &'a String>) -> Res
     }
 }
 
-fn refusal(param: &'static str, culprit: &str, fault: Fault) -> Error {
+fn refusal(param: &'static str, culprit: &str, fault: CompileError) -> Error {
     Error::request(
         param,
         format!("{culprit} cannot be enforced: {}", fault.message),

@@ -1,4 +1,4 @@
-//! A chat template, and what trial conversations show that it can take.
+//! A chat template, and its capabilities as found by rendering trial conversations.
 
 use serde_json::{Value, json};
 
@@ -6,37 +6,38 @@ use super::history;
 use super::syntax::{CallSyntax, HERMES, NATIVE, THINK_CLOSE, THINK_OPEN};
 use super::tools::Function;
 use crate::text::escape::ControlTokenEscaper;
-use crate::text::template::{Fault, Template, Variables};
+use crate::text::template::{Template, TemplateError, Variables};
 use crate::text::{Message, Tool, ToolCall};
 
-pub struct Dialect {
+/// A compiled template with what it supports: thinking, system messages and tool calls.
+pub(super) struct ChatTemplate {
     pub template: Template,
     pub thinks: bool,
-    systems: Systems,
+    systems: SystemMessages,
     keeps_system_after_results: bool,
     takes_text_with_calls: bool,
     native_calls: Option<&'static CallSyntax>,
 }
 
-/// Where a template takes system messages, and neither refuses nor drops them.
+/// Where a template accepts system messages without refusing or dropping them.
 #[derive(Clone, Copy, PartialEq)]
-enum Systems {
+enum SystemMessages {
     Nowhere,
     First,
     Anywhere,
 }
 
-impl Dialect {
-    /// `tokens` holds `bos_token` and `eos_token`.
-    pub fn new(
+impl ChatTemplate {
+    /// Compiles and probes a template. `tokens` holds the variables `bos_token` and `eos_token`.
+    pub(super) fn new(
         source: &str,
         tokens: &Variables,
         escaper: &ControlTokenEscaper,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, TemplateError> {
         let mut dialect = Self {
-            template: Template::compile(source).map_err(Fault::Invalid)?,
+            template: Template::compile(source).map_err(TemplateError::Invalid)?,
             thinks: source.contains(THINK_OPEN) || source.contains(THINK_CLOSE),
-            systems: Systems::Anywhere,
+            systems: SystemMessages::Anywhere,
             keeps_system_after_results: true,
             takes_text_with_calls: true,
             native_calls: None,
@@ -52,7 +53,7 @@ impl Dialect {
         };
         let user = Message::new("user", "Hello");
         let greeting = match render(std::slice::from_ref(&user), &[]) {
-            Err(fault @ Fault::OverLimit(_)) => return Err(fault),
+            Err(fault @ TemplateError::OverLimit(_)) => return Err(fault),
             greeting => greeting.unwrap_or_default(),
         };
         if !greeting.contains(user.text()) {
@@ -62,11 +63,11 @@ impl Dialect {
         let answer = Message::new("assistant", "Hi");
         let rules = |messages: &[Message]| trial(messages, &[]).matches(rule.text()).count();
         let systems = if rules(&[rule.clone(), user.clone()]) == 0 {
-            Systems::Nowhere
+            SystemMessages::Nowhere
         } else if rules(&[&rule, &user, &answer, &rule, &user].map(Message::clone)) > 1 {
-            Systems::Anywhere
+            SystemMessages::Anywhere
         } else {
-            Systems::First
+            SystemMessages::First
         };
 
         let tool = Tool {
@@ -107,12 +108,12 @@ impl Dialect {
         Ok(dialect)
     }
 
-    pub fn call_syntax(&self) -> &'static CallSyntax {
+    pub(super) fn call_syntax(&self) -> &'static CallSyntax {
         self.native_calls.unwrap_or(&HERMES)
     }
 
-    /// The template's `messages` and `tools`.
-    pub fn variables(
+    /// The template's `messages` and `tools` variables, rewritten into a form that it supports.
+    pub(super) fn variables(
         &self,
         messages: &[Message],
         mut functions: &[Function],
@@ -136,9 +137,9 @@ impl Dialect {
             }
         }
         messages = match self.systems {
-            Systems::Nowhere => history::fold_system_messages(messages),
-            Systems::First => history::keep_one_system_message(messages),
-            Systems::Anywhere => messages,
+            SystemMessages::Nowhere => history::fold_system_messages(messages),
+            SystemMessages::First => history::keep_one_system_message(messages),
+            SystemMessages::Anywhere => messages,
         };
         if !self.keeps_system_after_results && messages.last().is_some_and(|m| m.role == "tool") {
             history::move_system_to_last_question(&mut messages);
@@ -164,7 +165,7 @@ fn conversation(
     ])
 }
 
-/// Templates test which keys are present, so absent fields are left out.
+/// A message as JSON. Absent fields are left out, because templates test which keys are present.
 fn message(message: &Message) -> Value {
     let mut fields = json!({"role": message.role, "content": message.text()});
     for (key, value) in [

@@ -1,18 +1,18 @@
 //! llguidance's errors, put in words for a client.
 
 const LONGEST_MESSAGE: usize = 400;
-/// How it says that one of its limits was reached.
+/// The words in llguidance's messages that mean one of its limits was reached.
 const LIMITS: [&str; 3] = ["too many ", "too big", "too large"];
 const TOO_LARGE: &str = "it is too costly: compiling it takes over 50000 steps";
 
-/// Why a source does not compile.
-pub struct Fault {
-    /// Counted from 1.
+/// Why a grammar does not compile.
+pub(super) struct CompileError {
+    /// The line of the Lark text that is at fault, counted from 1.
     pub line: Option<usize>,
     pub message: String,
 }
 
-impl From<String> for Fault {
+impl From<String> for CompileError {
     fn from(message: String) -> Self {
         Self {
             line: None,
@@ -21,14 +21,15 @@ impl From<String> for Fault {
     }
 }
 
-impl Fault {
+impl CompileError {
     /// Whether a schema has too many parts, which no omitted keyword would change.
-    pub fn is_too_large(&self) -> bool {
+    pub(super) fn is_too_large(&self) -> bool {
         self.message == TOO_LARGE
     }
 
-    /// Leaves out llguidance's places in, and excerpts of, a source that the client never saw.
-    pub fn new(error: &str) -> Self {
+    /// Rewords llguidance's `error`, without its positions in and excerpts of the Lark text, which
+    /// the client never saw.
+    pub(super) fn new(error: &str) -> Self {
         let located = error.split_once('(').and_then(|(line, rest)| {
             let line = line.trim_start_matches("at ");
             Some((line.parse().ok()?, rest.split_once("): ")?.1))

@@ -5,12 +5,13 @@ use drover_common::{FairPermit, FairSemaphore};
 /// A larger request may take long and much memory to prepare, so it waits apart from the rest.
 const SMALL_REQUEST_BYTES: usize = 16 << 10;
 
-pub struct Turns {
+/// Limits how many requests are prepared at once, and shares that fairly among clients.
+pub(crate) struct PrepareLimiter {
     small: FairSemaphore,
     large: FairSemaphore,
 }
 
-impl Default for Turns {
+impl Default for PrepareLimiter {
     fn default() -> Self {
         Self {
             small: FairSemaphore::new(16, 4),
@@ -19,9 +20,9 @@ impl Default for Turns {
     }
 }
 
-impl Turns {
-    /// Dropping the future gives up the request's place.
-    pub async fn take(&self, client: u64, request_bytes: usize) -> FairPermit {
+impl PrepareLimiter {
+    /// Waits for the client's turn. Dropping the future gives up the request's place.
+    pub(crate) async fn take(&self, client: u64, request_bytes: usize) -> FairPermit {
         let lane = match request_bytes {
             ..=SMALL_REQUEST_BYTES => &self.small,
             _ => &self.large,
@@ -40,19 +41,21 @@ mod tests {
 
     #[test]
     fn a_client_with_many_large_requests_holds_up_only_its_own_large_ones() {
-        let turns = Turns::default();
-        let _first = turns.take(1, LARGE).now_or_never().unwrap();
-        let mut second = Box::pin(turns.take(1, LARGE));
+        let prepare_limiter = PrepareLimiter::default();
+        let _first = prepare_limiter.take(1, LARGE).now_or_never().unwrap();
+        let mut second = Box::pin(prepare_limiter.take(1, LARGE));
         assert!((&mut second).now_or_never().is_none());
-        assert!(turns.take(1, 100).now_or_never().is_some());
-        assert!(turns.take(2, LARGE).now_or_never().is_some());
+        assert!(prepare_limiter.take(1, 100).now_or_never().is_some());
+        assert!(prepare_limiter.take(2, LARGE).now_or_never().is_some());
     }
 
     #[test]
     fn a_freed_turn_goes_to_another_client_before_the_same_one() {
-        let turns = Turns::default();
-        let [first, _other] = [1, 2].map(|client| turns.take(client, LARGE).now_or_never());
-        let [mut again, mut third] = [1, 3].map(|client| Box::pin(turns.take(client, LARGE)));
+        let prepare_limiter = PrepareLimiter::default();
+        let [first, _other] =
+            [1, 2].map(|client| prepare_limiter.take(client, LARGE).now_or_never());
+        let [mut again, mut third] =
+            [1, 3].map(|client| Box::pin(prepare_limiter.take(client, LARGE)));
         assert!((&mut again).now_or_never().is_none() && (&mut third).now_or_never().is_none());
         drop(first);
         assert!((&mut again).now_or_never().is_none());

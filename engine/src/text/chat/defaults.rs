@@ -1,4 +1,4 @@
-//! Templates for files that have none, chosen by the tokens that mark a turn.
+//! Default templates for files that have none, chosen by the tokens that mark a turn.
 
 use crate::text::Tokenizer;
 
@@ -18,7 +18,8 @@ const MISTRAL: &str = "{{ bos_token }}{% for m in messages if m.role != 'system'
     {% if m.role == 'user' %}[INST]{{ m.content }}[/INST]\
     {% else %}{{ m.content }}{{ eos_token }}{% endif %}{% endfor %}";
 
-/// Each with its name and the tokens that it needs. Fine-tunes add ChatML's to any vocabulary.
+/// Each template with its name and the tokens that it needs. ChatML is first, because fine-tunes
+/// add its tokens to any vocabulary.
 const USUAL: [(&str, [&str; 2], &str); 5] = [
     ("ChatML", ["<|im_start|>", "<|im_end|>"], CHATML),
     ("Llama 3", ["<|start_header_id|>", "<|eot_id|>"], LLAMA_3),
@@ -27,14 +28,14 @@ const USUAL: [(&str, [&str; 2], &str); 5] = [
     ("Mistral", ["[INST]", "[/INST]"], MISTRAL),
 ];
 
-/// Some files hold, in place of a template, the name of one that llama.cpp has built in.
-pub fn is_missing(source: &str) -> bool {
+/// Whether a file has no real template: it is empty, or only the name of one built into llama.cpp.
+pub(super) fn is_missing(source: &str) -> bool {
     let source = source.trim();
     matches!(source, "" | "chatml" | "gemma" | "llama3" | "phi3")
         || source.starts_with("mistral-v") && !source.contains('{')
 }
 
-pub fn template(tokenizer: &Tokenizer) -> &'static str {
+pub(super) fn template(tokenizer: &Tokenizer) -> &'static str {
     let has = |spelling: &&str| tokenizer.token_spelled(spelling).is_some();
     let found = USUAL.iter().find(|(_, marks, _)| marks.iter().all(has));
     let (name, _, source) = found.unwrap_or(&USUAL[0]);
@@ -43,6 +44,6 @@ pub fn template(tokenizer: &Tokenizer) -> &'static str {
 }
 
 /// The text that ends a turn, where the vocabulary has no token for it.
-pub fn spelled_end(source: &str, tokenizer: &Tokenizer) -> Option<&'static str> {
+pub(super) fn spelled_end(source: &str, tokenizer: &Tokenizer) -> Option<&'static str> {
     Some("<|im_end|>").filter(|end| source.contains(end) && tokenizer.token_spelled(end).is_none())
 }

@@ -1,0 +1,147 @@
+//! The table of kernels that each instruction set compiles from the shared code.
+
+use crate::attention::Attention;
+use crate::formats::Format;
+use crate::inputs::{FloatBlock, LongBlock, ShortBlock};
+use crate::memory::Line;
+use crate::tile::Tile;
+
+/// One instruction set's compiled kernels.
+pub(crate) struct Table {
+    /// The most tokens that one tile takes.
+    pub tile_tokens: usize,
+    /// The tile for a format and a number of tokens.
+    pub tile: fn(Format, usize) -> unsafe fn(Tile),
+    pub expansion: fn(Format) -> Option<Expansion>,
+    pub floats: FloatKernels,
+}
+
+/// How a format's blocks are expanded to bytes, and the full tile kernel for expanded blocks.
+pub(crate) struct Expansion {
+    pub least_tokens: usize,
+    pub packed_lines: usize,
+    pub expanded_lines: usize,
+    pub expand: unsafe fn(&[Line], &mut [Line]),
+    pub tile: unsafe fn(Tile),
+}
+
+/// The kernels that do not depend on a weight format. Each is safe to call if the processor has the
+/// instruction set, except `attend`, which also needs what [`Attention`] states.
+pub(crate) struct FloatKernels {
+    pub fill_float: unsafe fn(&mut FloatBlock, &[f32]),
+    pub fill_short: unsafe fn(&mut ShortBlock, &[f32]),
+    pub fill_long: unsafe fn(&mut LongBlock, &[f32]),
+    pub normalize: unsafe fn(&mut [f32], &[f32], f32),
+    pub center: unsafe fn(&mut [f32]),
+    pub silu: unsafe fn(&mut [f32]),
+    pub gelu: unsafe fn(&mut [f32]),
+    pub gelu_tanh: unsafe fn(&mut [f32]),
+    pub softcap: unsafe fn(&mut [f32], f32),
+    pub log_sum_exp: unsafe fn(&[f32]) -> f32,
+    pub to_f16: unsafe fn(&[f32], &mut [u16]),
+    /// The attention kernels, indexed by the number of queries less one, and then by `KvType`.
+    pub attend: &'static [[unsafe fn(Attention); 2]],
+}
+
+/// Compiles a call of shared kernel code with an instruction set switched on.
+macro_rules! entry {
+    ([$($features:literal)?] |$($arg:ident: $type:ty),*| $(-> $result:ty)? $body:block) => {{
+        $(#[target_feature(enable = $features)])?
+        unsafe fn entry($($arg: $type),*) $(-> $result)? {
+            // SAFETY: the caller found this in the table of a set that the processor has.
+            unsafe { $body }
+        }
+        entry
+    }};
+}
+pub(super) use entry;
+
+macro_rules! float_kernels {
+    ($simd:ty, $features:tt, wide: $wide:expr, queries: [1 by $alone:literal $(, $queries:literal by $vectors:literal)*]) => {{
+        use $crate::attention::{self, Attention};
+        use $crate::inputs::{FloatBlock, LongBlock, ShortBlock};
+        use $crate::sets::table::{FloatKernels, entry};
+        use $crate::vector;
+        FloatKernels {
+            fill_float: FloatBlock::fill,
+            fill_short: entry!($features |to: &mut ShortBlock, x: &[f32]| { to.fill::<$simd>(x, $wide) }),
+            fill_long: entry!($features |to: &mut LongBlock, x: &[f32]| { to.fill::<$simd>(x, $wide) }),
+            normalize: entry!($features |x: &mut [f32], weights: &[f32], epsilon: f32| {
+                vector::normalize::<$simd>(x, weights, epsilon)
+            }),
+            center: entry!($features |x: &mut [f32]| { vector::center::<$simd>(x) }),
+            silu: entry!($features |x: &mut [f32]| { vector::map::<$simd>(x, vector::Silu) }),
+            gelu: entry!($features |x: &mut [f32]| { vector::map::<$simd>(x, vector::Gelu) }),
+            gelu_tanh: entry!($features |x: &mut [f32]| { vector::map::<$simd>(x, vector::GeluTanh) }),
+            softcap: entry!($features |x: &mut [f32], cap: f32| { vector::map::<$simd>(x, vector::Softcap(cap)) }),
+            log_sum_exp: entry!($features |x: &[f32]| -> f32 { vector::log_sum_exp::<$simd>(x) }),
+            to_f16: entry!($features |x: &[f32], to: &mut [u16]| { vector::to_f16::<$simd>(x, to) }),
+            attend: &[
+                $crate::sets::table::float_kernels!(@attend $simd, $features, 1, $alone, $alone),
+                $($crate::sets::table::float_kernels!(@attend $simd, $features, $queries, $vectors, $alone)),*
+            ],
+        }
+    }};
+    (@attend $simd:ty, $features:tt, $queries:literal, $vectors:literal, $alone:literal) => {[
+        entry!($features |task: Attention| {
+            attention::attend::<$simd, u16, $queries, $vectors, $alone>(task)
+        }),
+        entry!($features |task: Attention| {
+            attention::attend::<$simd, i8, $queries, $vectors, $alone>(task)
+        }),
+    ]};
+}
+pub(super) use float_kernels;
+
+/// Builds an instruction set's `Table`. `tokens` lists the matrix tiles as tokens `by` vectors of
+/// rows, with the full tile last. `queries` lists the attention tiles as queries `by` vectors.
+#[cfg(any(test, target_arch = "x86_64", target_arch = "aarch64"))]
+macro_rules! table {
+    (
+        $simd:ty, [$($features:literal)?],
+        tokens: [$($tokens:literal by $rows:literal),*], queries: $queries:tt
+    ) => {{
+        use $crate::formats::{Layout, with_layout};
+        use $crate::memory::Line;
+        use $crate::sets::table::Expansion;
+        use $crate::tile::{self, Tile};
+
+        const FULL: (usize, usize) = *[$(($tokens, $rows)),*].last().unwrap();
+
+        $(#[target_feature(enable = $features)])?
+        unsafe fn multiply<L: Layout, const R: usize, const T: usize, const EXPANDED: bool>(tile: Tile) {
+            // SAFETY: the caller found this in the table of a set that the processor has.
+            unsafe { tile::multiply::<$simd, L, R, T, EXPANDED>(tile) }
+        }
+        $(#[target_feature(enable = $features)])?
+        unsafe fn expand<L: Layout>(from: &[Line], to: &mut [Line]) {
+            // SAFETY: as in `multiply`.
+            unsafe { tile::expand::<$simd, L>(from, to) }
+        }
+        fn expansion<L: Layout>() -> Option<Expansion> {
+            if const { L::EXPANDED_LINES == 0 } {
+                return None;
+            }
+            Some(Expansion {
+                // With fewer tiles, unpacking in each costs less than unpacking once into memory.
+                least_tokens: L::TOKENS_TO_EXPAND.max(4 * FULL.0),
+                packed_lines: L::LINES,
+                expanded_lines: L::EXPANDED_LINES,
+                expand: expand::<L>,
+                tile: multiply::<L, { FULL.1 }, { FULL.0 }, true>,
+            })
+        }
+        Table {
+            tile_tokens: FULL.0,
+            tile: |format, tokens| with_layout!(format, L => {
+                [$(multiply::<L, $rows, $tokens, false> as unsafe fn(Tile)),*][tokens - 1]
+            }),
+            expansion: |format| with_layout!(format, L => expansion::<L>()),
+            floats: $crate::sets::table::float_kernels!(
+                $simd, [$($features)?], wide: <$simd as Ints>::WIDE, queries: $queries
+            ),
+        }
+    }};
+}
+#[cfg(any(test, target_arch = "x86_64", target_arch = "aarch64"))]
+pub(super) use table;
