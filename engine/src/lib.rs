@@ -3,6 +3,7 @@
 mod cache;
 pub mod convert;
 mod cpu;
+pub mod decision;
 mod error;
 pub mod gguf;
 mod model;

@@ -196,6 +196,16 @@ pub enum Event {
         /// Its embedding, or its score.
         values: Vec<f32>,
     },
+    /// The result for the option set at `index`.
+    #[non_exhaustive]
+    OptionScores {
+        /// The set's place in its request.
+        index: usize,
+        /// Each option's log probability under the model's own distribution, without the bias.
+        logprobs: Vec<f32>,
+        /// How many of the prompt's tokens were not computed for this set.
+        cached_tokens: usize,
+    },
     /// The request failed. No event follows this one.
     Failed(Failure),
 }
@@ -274,4 +284,39 @@ pub enum Rejection {
         /// When the present work should be done.
         retry_after: Duration,
     },
+}
+
+/// A prompt, and the options whose probabilities of following it are wanted.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct OptionSet {
+    /// The tokens that all of the options follow.
+    pub prompt: Vec<u32>,
+    /// Each option's tokens, of which there is at least one.
+    pub options: Vec<Vec<u32>>,
+    /// Unless this is empty, an option counts only if one of these follows it.
+    pub end_tokens: Vec<u32>,
+    /// Added to each option's log probability when options are compared. Missing entries are 0.
+    pub bias: Vec<f32>,
+    /// Options that together can have less than this share of the probability are scored by their
+    /// first tokens alone. At 0, every option is read to its end.
+    pub tolerance: f64,
+}
+
+impl OptionSet {
+    /// With no end tokens, no bias and no tolerance.
+    pub fn new(prompt: Vec<u32>, options: Vec<Vec<u32>>) -> Self {
+        Self {
+            prompt,
+            options,
+            end_tokens: Vec::new(),
+            bias: Vec::new(),
+            tolerance: 0.0,
+        }
+    }
+
+    /// The tokens of `option` that go through the model. The last does only if an end is scored.
+    pub(crate) fn fed<'a>(&self, option: &'a [u32]) -> &'a [u32] {
+        &option[..option.len() - usize::from(self.end_tokens.is_empty())]
+    }
 }

@@ -34,6 +34,13 @@ pub(crate) fn of_reranking(request: &v1::RerankRequest) -> Vec<Feature> {
     in_use([(Feature::Truncation, sets_a_limit(request.truncation))])
 }
 
+pub(crate) fn of_decision(request: &v1::DecideRequest) -> Vec<Feature> {
+    in_use([
+        (Feature::Decide, true),
+        (Feature::CacheSalt, is_salted(request.envelope.as_ref())),
+    ])
+}
+
 /// A feature that a request may turn out to need. An older worker takes most schemas and refuses
 /// the rest, so it is still asked.
 pub(crate) fn helpful_to_generation(request: &v1::GenerateRequest) -> Option<Feature> {
@@ -57,6 +64,7 @@ pub(crate) fn field(feature: Feature) -> &'static str {
         Feature::ChoiceMass => "min_choice_mass",
         Feature::Truncation => "truncate",
         Feature::RelaxedSchemas => "response_format",
+        Feature::Decide => "questions",
     }
 }
 

@@ -2,6 +2,7 @@
 
 #![warn(missing_docs, unreachable_pub)]
 
+mod bias_cache;
 mod counters;
 mod engine;
 mod error;

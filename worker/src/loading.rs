@@ -12,6 +12,7 @@ use drover_proto::v1::{self, ModelInfo};
 use prost::Message;
 use sha2::{Digest, Sha256};
 
+use crate::bias_cache::BiasCache;
 use crate::host::{Mebibytes, available_memory, check_memory};
 use crate::{Error, ModelOptions, sampling};
 
@@ -44,6 +45,7 @@ pub(crate) struct Served {
     /// Changes only when the model's embeddings do.
     pub embedding_fingerprint: String,
     pub warned_of_foreign_ids: Once,
+    pub biases: BiasCache,
 }
 
 struct Loaded {
@@ -324,6 +326,7 @@ impl Loaded {
                 pooling,
                 embedding_fingerprint,
                 warned_of_foreign_ids: Once::new(),
+                biases: BiasCache::default(),
             },
             scheduler,
         ))

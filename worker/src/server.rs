@@ -4,6 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use drover_common::Secret;
+use drover_proto::v1::decider_server::DeciderServer;
 use drover_proto::v1::load_report::State;
 use drover_proto::v1::worker_server::{SERVICE_NAME, WorkerServer};
 use drover_proto::{FILE_DESCRIPTOR_SET, MAX_MESSAGE_BYTES, TOKEN_METADATA, transport};
@@ -97,24 +98,26 @@ impl Worker {
         let service = WorkerServer::new(Service(self.clone()))
             .max_decoding_message_size(MAX_MESSAGE_BYTES)
             .max_encoding_message_size(MAX_MESSAGE_BYTES);
-        Routes::new(InterceptedService::new(
-            service,
-            move |request: Request<()>| {
-                let shown = request
-                    .metadata()
-                    .get(TOKEN_METADATA)
-                    .map_or(&[][..], |value| value.as_bytes());
-                match token
-                    .as_ref()
-                    .is_none_or(|token| token.expose().as_bytes().ct_eq(shown).into())
-                {
-                    true => Ok(request),
-                    false => Err(Status::unauthenticated(
-                        "the worker token is missing or wrong",
-                    )),
-                }
-            },
-        ))
+        let decider = DeciderServer::new(Service(self.clone()))
+            .max_decoding_message_size(MAX_MESSAGE_BYTES)
+            .max_encoding_message_size(MAX_MESSAGE_BYTES);
+        let check_token = move |request: Request<()>| {
+            let shown = request
+                .metadata()
+                .get(TOKEN_METADATA)
+                .map_or(&[][..], |value| value.as_bytes());
+            match token
+                .as_ref()
+                .is_none_or(|token| token.expose().as_bytes().ct_eq(shown).into())
+            {
+                true => Ok(request),
+                false => Err(Status::unauthenticated(
+                    "the worker token is missing or wrong",
+                )),
+            }
+        };
+        Routes::new(InterceptedService::new(service, check_token.clone()))
+            .add_service(InterceptedService::new(decider, check_token))
     }
 
     async fn report_health(&self, reporter: HealthReporter) {

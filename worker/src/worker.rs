@@ -22,7 +22,7 @@ use crate::prepare_limiter::PrepareLimiter;
 use crate::{Error, WorkerOptions, host, watchdog};
 
 /// The features that this worker honours. Older workers would ignore their fields.
-const FEATURES: [Feature; 11] = [
+const FEATURES: [Feature; 12] = [
     Feature::CacheSalt,
     Feature::Truncation,
     Feature::MinTokens,
@@ -34,6 +34,7 @@ const FEATURES: [Feature; 11] = [
     Feature::Dry,
     Feature::ChoiceMass,
     Feature::RelaxedSchemas,
+    Feature::Decide,
 ];
 
 /// A handle on one worker. It answers from the start, and takes requests once [`run`](Self::run)

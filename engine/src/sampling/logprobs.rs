@@ -36,10 +36,14 @@ impl<'a> Distribution<'a> {
         }
     }
 
+    pub(crate) fn logprob(&self, token: u32) -> f32 {
+        self.logits[token as usize] - self.log_total
+    }
+
     pub(crate) fn report(&self, chosen: u32, top: usize) -> Logprobs {
         let of = |token: u32| Logprob {
             token,
-            logprob: self.logits[token as usize] - self.log_total,
+            logprob: self.logprob(token),
         };
         let mut best = likeliest(self.logits, None, top);
         best.sort_unstable_by(by_rank);
@@ -78,4 +82,16 @@ pub(crate) fn log_mass(functions: Functions, logits: &[f32], allowed: &[u32]) ->
         .map(|&token| logits[token as usize])
         .collect();
     (functions.log_sum_exp(&allowed) - functions.log_sum_exp(logits)).min(0.0)
+}
+
+/// Probabilities that sum to 1, from `logprobs` plus `bias`. Missing entries of `bias` are 0.
+pub(crate) fn normalize(logprobs: &[f32], bias: &[f32]) -> Vec<f64> {
+    let scores = logprobs
+        .iter()
+        .zip(bias.iter().chain(std::iter::repeat(&0.0)));
+    let scores = Vec::from_iter(scores.map(|(&it, &bias)| f64::from(it) + f64::from(bias)));
+    let highest = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+    let weights = Vec::from_iter(scores.iter().map(|score| libm::exp(score - highest)));
+    let total: f64 = weights.iter().sum();
+    weights.iter().map(|weight| weight / total).collect()
 }

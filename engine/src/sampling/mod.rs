@@ -12,7 +12,7 @@ mod logprobs;
 mod sampler;
 
 pub use dry::Dry;
-pub(crate) use logprobs::{Distribution, log_confidence, log_mass};
+pub(crate) use logprobs::{Distribution, log_confidence, log_mass, normalize};
 pub use logprobs::{Logprob, Logprobs};
 pub(crate) use sampler::Sampler;
 

@@ -236,6 +236,13 @@ fn finish(sequence: &mut Sequence, state: &mut SchedulerState, now: Instant) {
                 admission::estimate(state, Arc::clone(&sequence.group), mem::take(choices));
             state.queue.push_first(choices);
         }
+        Role::Options(_) => {
+            // They go before their client's other work, while the prompt's pages are still cached.
+            for next in sequence.next_options() {
+                let work = state.work_left(&next);
+                state.queue.push_paused(next, work);
+            }
+        }
         Role::Pool(_) => {}
     }
 }

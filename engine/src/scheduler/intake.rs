@@ -7,7 +7,8 @@ use super::admission;
 use super::limits::Limits;
 use super::state::{Load, SchedulerState};
 use crate::Model;
-use crate::request::{Caller, Generation, Passage, Progress, Readout, Rejection};
+use crate::cache::common_prefix;
+use crate::request::{Caller, Generation, OptionSet, Passage, Progress, Readout, Rejection};
 use crate::sequence::{Sequence, SequenceGroup};
 
 /// Submits requests to one model's scheduler. Clones share that scheduler.
@@ -95,6 +96,39 @@ impl Intake {
             sequences.push(Sequence::pool(&group, index, passage, readout));
         }
         admission::admit(&mut self.state(), group, sequences, Instant::now())
+    }
+
+    /// Gives an [`Event::OptionScores`](crate::scheduler::Event::OptionScores) for each set, in any
+    /// order. Returns how many tokens the prompts have, with a shared prefix counted once.
+    pub fn score_options(&self, sets: Vec<OptionSet>, caller: Caller) -> Result<usize, Rejection> {
+        if !self.model().generates() {
+            return Err(Rejection::Invalid(
+                "this model is an encoder: it does not score text".into(),
+            ));
+        }
+        for set in &sets {
+            if set.options.is_empty() || set.options.iter().any(Vec::is_empty) {
+                return Err(Rejection::Invalid("an option has no tokens".into()));
+            }
+            let longest = set.options.iter().map(Vec::len).max();
+            self.check_input(&set.prompt, longest.unwrap_or(0))?;
+            for tokens in set.options.iter().chain([&set.end_tokens]) {
+                self.model().check_tokens(tokens)?;
+            }
+        }
+        // In sorted order, each prompt follows the one with which it has most in common.
+        let mut sets = Vec::from_iter(sets.into_iter().enumerate());
+        sets.sort_by(|(_, a), (_, b)| a.prompt.cmp(&b.prompt));
+        let group = SequenceGroup::new(caller, false, Instant::now());
+        let (mut sequences, mut tokens) = (Vec::<Sequence>::new(), 0);
+        for (index, set) in sets {
+            let previous = sequences.last().map_or(&[][..], |it| &it.data.tokens);
+            let shared = common_prefix(previous, &set.prompt);
+            tokens += set.prompt.len() - shared;
+            sequences.push(Sequence::options(&group, index, set, shared));
+        }
+        admission::admit(&mut self.state(), group, sequences, Instant::now())?;
+        Ok(tokens)
     }
 
     /// The work that is running and waiting now, and the measured speed.

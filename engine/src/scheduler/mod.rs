@@ -26,6 +26,6 @@ pub use self::limits::Limits;
 pub use self::state::Load;
 pub use self::step_loop::Scheduler;
 pub use crate::request::{
-    Caller, Event, Failure, FinishReason, Generation, Listener, MassAt, Passage, Progress, Readout,
-    Rejection,
+    Caller, Event, Failure, FinishReason, Generation, Listener, MassAt, OptionSet, Passage,
+    Progress, Readout, Rejection,
 };

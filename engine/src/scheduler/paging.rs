@@ -6,7 +6,7 @@ use drover_kernels::{PAGE_TOKENS, PageId};
 
 use super::state::SchedulerState;
 use crate::cache::{CacheManager, common_prefix};
-use crate::sequence::Sequence;
+use crate::sequence::{Role, Sequence};
 
 /// Gives out pages to the sequences in order, and returns the pages to copy before the step.
 ///
@@ -67,6 +67,9 @@ fn attach(
     };
     copies.extend(attached.copy);
     (sequence.pages, sequence.computed) = (Some(attached.table), attached.cached_tokens);
+    if let Role::Options(scorer) = &mut sequence.role {
+        scorer.cached_tokens = attached.cached_tokens;
+    }
     let prompt_len = sequence.generator().map_or(len, |it| it.prompt_len());
     (sequence.group).start(attached.cached_tokens.min(prompt_len), now);
     true

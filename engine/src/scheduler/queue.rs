@@ -115,7 +115,8 @@ impl FairQueue {
         }
     }
 
-    /// Queues a sequence that gave up its slot, as the next of its client's to start.
+    /// Queues a sequence that gave up its slot, or that continues a finished one, as the next of
+    /// its client's to start.
     pub(super) fn push_paused(&mut self, sequence: Sequence, work: Work) {
         let request = Waiting::new(Arc::clone(&sequence.group), [(sequence, work)].into());
         let Some(lane) = self.lane_of(&request).map(|lane| &mut self.rotation[lane]) else {

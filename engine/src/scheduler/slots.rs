@@ -109,7 +109,11 @@ fn has_free_slot(running: &[Sequence], slots: usize) -> bool {
 /// short query does not wait for another's long documents.
 fn has_room_for_passage(client: u64, running: &[Sequence], slots: usize) -> bool {
     let passages = || running.iter().filter(|other| !other.takes_slot());
-    if passages().map(Sequence::uncomputed).sum::<usize>() < MAX_STEP_TOKENS {
+    let own_tokens = |it: &Sequence| match it.pages {
+        Some(_) => it.uncomputed(),
+        None => it.uncomputed() - it.shared_tokens(),
+    };
+    if passages().map(own_tokens).sum::<usize>() < MAX_STEP_TOKENS {
         return true;
     }
     let clients: HashSet<_> = passages().map(Sequence::client).collect();

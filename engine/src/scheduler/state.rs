@@ -96,7 +96,7 @@ impl SchedulerState {
             sequence,
             match sequence.pages {
                 Some(_) => sequence.computed,
-                None => sequence.cached_tokens(&self.cache),
+                None => (sequence.cached_tokens(&self.cache)).max(sequence.shared_tokens()),
             },
         )
     }

@@ -6,6 +6,7 @@
 mod data;
 mod generator;
 mod group;
+mod options;
 mod readers;
 
 use std::sync::Arc;
@@ -15,10 +16,13 @@ use drover_kernels::Functions;
 use self::data::SequenceData;
 use self::generator::Generator;
 pub(crate) use self::group::SequenceGroup;
+use self::options::OptionScorer;
 use self::readers::{Pooler, Scorer};
 use crate::cache::{CacheManager, Namespace, PageTable};
 use crate::plan::Chunk;
-use crate::request::{Event, Failure, Generation, Passage, Progress, Readout, Rejection};
+use crate::request::{
+    Event, Failure, Generation, OptionSet, Passage, Progress, Readout, Rejection,
+};
 use crate::sampling::{Sampler, are_finite};
 
 /// What a sequence does with the model's outputs.
@@ -30,6 +34,8 @@ pub(crate) enum Role {
     Score(Scorer, Vec<Sequence>),
     /// Makes an embedding or a reranker's score.
     Pool(Pooler),
+    /// Scores the options of a question, or one of them.
+    Options(OptionScorer),
 }
 
 pub(crate) struct Sequence {
@@ -91,6 +97,38 @@ impl Sequence {
         )])
     }
 
+    /// The first sequence for the option set at `index` in its request. An earlier set's prompt
+    /// has the same first `shared_tokens`.
+    pub(crate) fn options(
+        group: &Arc<SequenceGroup>,
+        index: usize,
+        set: OptionSet,
+        shared_tokens: usize,
+    ) -> Self {
+        let (scorer, data) = OptionScorer::begin(index, set, shared_tokens);
+        Self::new(group, Role::Options(scorer), data)
+    }
+
+    /// The sequences that go on with a finished one's option set. A failed one has none.
+    pub(crate) fn next_options(&mut self) -> Vec<Self> {
+        let next = match &mut self.role {
+            Role::Options(scorer) if scorer.next_position == self.data.tokens.len() => {
+                scorer.finish(&mut self.data)
+            }
+            _ => Vec::new(),
+        };
+        let sequence = |(scorer, data)| Self::new(&self.group, Role::Options(scorer), data);
+        next.into_iter().map(sequence).collect()
+    }
+
+    /// How many of its first tokens another sequence of its request computes for it.
+    pub(crate) fn shared_tokens(&self) -> usize {
+        match &self.role {
+            Role::Options(scorer) => scorer.shared_tokens,
+            _ => 0,
+        }
+    }
+
     /// The sequence for the passage at `index` in its request.
     pub(crate) fn pool(
         group: &Arc<SequenceGroup>,
@@ -114,9 +152,10 @@ impl Sequence {
         self.generator().is_some_and(Generator::has_sampled)
     }
 
-    /// A passage needs no slot. Most end within a step or two, so only tokens limit their number.
+    /// Passages and options need no slot. Most end within a step or two, so only tokens limit
+    /// their number.
     pub(crate) fn takes_slot(&self) -> bool {
-        !matches!(self.role, Role::Pool(_))
+        !matches!(self.role, Role::Pool(_) | Role::Options(_))
     }
 
     pub(crate) fn namespace(&self) -> Namespace {
@@ -137,6 +176,7 @@ impl Sequence {
             Role::Generate(_) => self.data.tokens.len() - 1,
             Role::Score(scorer, _) => scorer.next_position(),
             Role::Pool(pooler) => pooler.next_position,
+            Role::Options(scorer) => scorer.next_position,
         }
     }
 
@@ -183,6 +223,7 @@ impl Sequence {
         match &mut self.role {
             _ if !is_sound => self.fail(Failure::NotFinite),
             Role::Score(scorer, _) => scorer.read(functions, &mut self.data, logits),
+            Role::Options(scorer) => scorer.read(functions, &mut self.data, logits),
             Role::Generate(generator) => {
                 if let Err(error) = generator.read(functions, &mut self.data, logits) {
                     self.fail(Failure::Grammar(error.to_string()));

@@ -41,7 +41,7 @@ impl Error {
         }
     }
 
-    pub(super) fn request(param: &'static str, message: impl Into<String>) -> Self {
+    pub(crate) fn request(param: &'static str, message: impl Into<String>) -> Self {
         let message = message.into();
         Self::Request { param, message }
     }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use drover_proto::v1::{
-    GenerateRequest, generate_request::Prompt, input, logit_bias, refusal::Reason,
+    Envelope, GenerateRequest, generate_request::Prompt, input, logit_bias, refusal::Reason,
 };
 use tokio::{sync::oneshot, time::Instant};
 
@@ -86,7 +86,8 @@ impl Attempts<'_> {
         Ok(candidate)
     }
 
-    fn trigger(&self, error: &FleetError) -> Option<Trigger> {
+    /// The reason to fall back that an error gives, if it gives one.
+    pub(super) fn trigger(&self, error: &FleetError) -> Option<Trigger> {
         let has_deadline = self.settings.deadlines.total.is_some();
         match error {
             FleetError::Refused(refusal) => {
@@ -114,13 +115,7 @@ impl Attempts<'_> {
         if requests.iter().any(only_reads) {
             return Err(FallbackResult::Unsupported);
         }
-        let spare = TIME_TO_SEND * u32::from(has_answer);
-        let (began, allowed) = (self.context.began, self.settings.deadlines.total);
-        let deadline = allowed.and_then(|it| began.checked_add(it.saturating_sub(spare)));
-        if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
-            return Err(FallbackResult::TooLate);
-        }
-        let asked = async {
+        let asked = |deadline| async move {
             match target {
                 Target::Model(name) => self.ask_model(name, requests, deadline, holds).await,
                 Target::Upstream(upstream) => {
@@ -128,8 +123,23 @@ impl Attempts<'_> {
                 }
             }
         };
+        self.in_time(has_answer, asked).await
+    }
+
+    /// Gives the fallback the time that is left. `ask` is told when that ends.
+    pub(super) async fn in_time<T, F: Future<Output = Result<T, FallbackResult>>>(
+        &self,
+        has_answer: bool,
+        ask: impl FnOnce(Option<Instant>) -> F,
+    ) -> Result<T, FallbackResult> {
+        let spare = TIME_TO_SEND * u32::from(has_answer);
+        let (began, allowed) = (self.context.began, self.settings.deadlines.total);
+        let deadline = allowed.and_then(|it| began.checked_add(it.saturating_sub(spare)));
+        if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            return Err(FallbackResult::TooLate);
+        }
         // Boxed, so that a request without a fallback does not carry room for one.
-        let asked = Box::pin(asked);
+        let asked = Box::pin(ask(deadline));
         match deadline {
             Some(deadline) => {
                 let in_time = tokio::time::timeout_at(deadline, asked).await;
@@ -149,28 +159,43 @@ impl Attempts<'_> {
         if requests.iter().any(has_token_ids) {
             return Err(FallbackResult::Unsupported);
         }
-        let (fleet, settings) = (&self.context.fleet, self.settings);
-        let model = fleet.resolve_exactly(name).ok();
-        let model = model.filter(|model| *model != settings.model);
-        let model =
-            model.ok_or_else(|| self.failed(name, "no other model of that name is ready"))?;
-        let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         for request in &mut requests {
-            let envelope = request.envelope.get_or_insert_default();
-            envelope.on_behalf_of = std::mem::replace(&mut envelope.model, model.clone());
-            envelope.deadline_ms = left.map(|left| left.as_millis() as u64);
+            self.readdress(request.envelope.get_or_insert_default(), name, deadline)?;
         }
         let answer = async {
-            let mut candidate = Candidate::open(fleet, requests, settings.policy.clone()).await?;
+            let (fleet, policy) = (&self.context.fleet, self.settings.policy.clone());
+            let mut candidate = Candidate::open(fleet, requests, policy).await?;
             if holds {
                 candidate.hold().await?;
             }
             Ok(candidate)
         };
-        answer.await.map_err(|error| match self.trigger(&error) {
+        answer.await.map_err(|error| self.result_of(name, &error))
+    }
+
+    /// Addresses a request to the fleet's model `name`, on behalf of the model that was asked for.
+    pub(super) fn readdress(
+        &self,
+        envelope: &mut Envelope,
+        name: &str,
+        deadline: Option<Instant>,
+    ) -> Result<(), FallbackResult> {
+        let model = self.context.fleet.resolve_exactly(name).ok();
+        let model = model.filter(|model| *model != self.settings.model);
+        let model =
+            model.ok_or_else(|| self.failed(name, "no other model of that name is ready"))?;
+        let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        envelope.on_behalf_of = std::mem::replace(&mut envelope.model, model);
+        envelope.deadline_ms = left.map(|left| left.as_millis() as u64);
+        Ok(())
+    }
+
+    /// What an error from the fallback model `name` counts as.
+    pub(super) fn result_of(&self, name: &str, error: &FleetError) -> FallbackResult {
+        match self.trigger(error) {
             Some(Trigger::Deadline) => FallbackResult::TooLate,
             trigger => self.failed(name, trigger.map_or("refused", Trigger::as_str)),
-        })
+        }
     }
 
     async fn ask_upstream(
@@ -182,6 +207,21 @@ impl Attempts<'_> {
         let [request] = requests else {
             return Err(FallbackResult::Unsupported);
         };
+        let reply = self.call_upstream(upstream, request).await?;
+        if has_answer && reply.has_empty_choice() {
+            let problem = "its answer is empty; if the model thinks first, raise `max_tokens`";
+            return Err(self.failed(&upstream.name, problem));
+        }
+        let policy = self.settings.policy.clone();
+        Ok(Candidate::from_upstream(upstream, request, reply, policy))
+    }
+
+    /// Makes one call to an upstream, within the spending cap if it costs money.
+    pub(super) async fn call_upstream(
+        &self,
+        upstream: &Arc<Upstream>,
+        request: &GenerateRequest,
+    ) -> Result<upstream::Reply, FallbackResult> {
         let translated = upstream::Request::new(upstream, request, self.seed);
         let translated = translated.ok_or(FallbackResult::Unsupported)?;
         let worst_case = upstream.worst_case_usd(&translated);
@@ -190,13 +230,7 @@ impl Attempts<'_> {
         } else {
             upstream.ask(translated).await.reply
         };
-        let reply = reply.map_err(|problem| self.failed(&upstream.name, &problem))?;
-        if has_answer && reply.has_empty_choice() {
-            let problem = "its answer is empty; if the model thinks first, raise `max_tokens`";
-            return Err(self.failed(&upstream.name, problem));
-        }
-        let policy = self.settings.policy.clone();
-        Ok(Candidate::from_upstream(upstream, request, reply, policy))
+        reply.map_err(|problem| self.failed(&upstream.name, &problem))
     }
 
     /// A paid call runs to its end even if nobody waits for it, since only its reply says its cost.
@@ -229,7 +263,7 @@ impl Attempts<'_> {
         receiver.await.unwrap_or(Err(FallbackResult::Failed))
     }
 
-    fn failed(&self, fallback: &str, problem: &str) -> FallbackResult {
+    pub(super) fn failed(&self, fallback: &str, problem: &str) -> FallbackResult {
         let request_id = &self.context.id;
         tracing::warn!(request_id, fallback, problem, "a fallback failed");
         FallbackResult::Failed

@@ -4,12 +4,15 @@
 //! A caller opens a [`RequestContext`] and addresses a [`Request`] to a model. [`Run`] then gives
 //! the events of a generation, and ends in a [`Report`] or an error. Either has an
 //! [`Outcome`](crate::ledger::Outcome), which the ledger counts when the context is finished.
+//! A decision has no events: [`Request::decide`] gives all of its answers at once.
 //!
 //! Nothing in this module names a type of axum or http.
 
 mod candidate;
 mod choice;
 mod context;
+#[allow(dead_code, unused_imports, reason = "no route asks for a decision yet")]
+mod decision;
 mod fallback;
 mod ids;
 mod report;
@@ -17,9 +20,11 @@ mod request;
 mod run;
 mod usage;
 
+#[allow(dead_code, unused_imports, reason = "no route asks for a decision yet")]
 pub(crate) use self::{
     choice::Choice,
     context::RequestContext,
+    decision::{Answer, Decided, DecisionParams},
     ids::{new_id, unix_seconds},
     report::Report,
     request::{GenerationParams, Request, RequestOptions, Seed},

@@ -86,6 +86,18 @@ impl Request {
         })
     }
 
+    /// Adds the request's own quality rules to its model's.
+    pub(super) fn tighten(&mut self, rules: Rules) -> FleetResult<()> {
+        let policy = Arc::unwrap_or_clone(self.settings.policy.take().unwrap_or_default());
+        let policy = policy.tightened(rules).ok_or_else(|| {
+            let message =
+                "`labels` has none of the labels that this model's answers must be among.";
+            self.fail(FleetError::invalid("labels", message.into()))
+        })?;
+        self.settings.policy = Some(Arc::new(policy));
+        Ok(())
+    }
+
     pub(crate) async fn embed(&self, mut inputs: v1::EmbedRequest) -> Reply<v1::EmbedReply> {
         inputs.envelope = Some(self.envelope.clone());
         let reply = self.context.fleet.embed(inputs).await;

@@ -2,7 +2,6 @@
 
 use std::{
     mem,
-    sync::Arc,
     task::{Context, Poll, ready},
 };
 
@@ -88,13 +87,7 @@ impl Run {
                 let message = "`min_choice_mass` needs choices: give an output format or tools.";
                 return Err(request.fail(FleetError::invalid("min_choice_mass", message.into())));
             }
-            let policy = Arc::unwrap_or_clone(request.settings.policy.take().unwrap_or_default());
-            let policy = policy.tightened(rules).ok_or_else(|| {
-                let message =
-                    "`labels` has none of the labels that this model's answers must be among.";
-                request.fail(FleetError::invalid("labels", message.into()))
-            })?;
-            request.settings.policy = Some(Arc::new(policy));
+            request.tighten(rules)?;
         }
         let policy = request.settings.policy.as_ref();
         let has_mass_rule = policy.is_some_and(|it| it.min_choice_mass.is_some());

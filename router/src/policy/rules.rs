@@ -36,7 +36,7 @@ impl Policy {
     }
 
     /// The first rule that an answer's text fails.
-    pub(super) fn text_fault(&self, text: &str) -> Option<Trigger> {
+    pub(crate) fn text_fault(&self, text: &str) -> Option<Trigger> {
         let text = text.trim();
         if !self.patterns().all(|pattern| pattern.is_match(text)) {
             return Some(Trigger::Pattern);
@@ -46,7 +46,7 @@ impl Policy {
     }
 
     /// The first rule that an answer's probabilities fail. One that was not measured fails none.
-    pub(super) fn probability_fault(
+    pub(crate) fn probability_fault(
         &self,
         confidence: Option<f64>,
         choice_mass: Option<f64>,

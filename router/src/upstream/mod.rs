@@ -3,6 +3,7 @@
 //! Its request is written afresh from the one that workers get, so no header and no unknown field
 //! of the client's can reach it.
 
+pub(crate) mod decision;
 mod error_body;
 mod exchange;
 mod reply;

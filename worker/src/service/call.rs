@@ -109,8 +109,13 @@ impl Call {
         let mut caller = Caller::new(Arc::new(ChannelListener(sender)));
         caller.client = self.envelope.client;
         caller.deadline = self.deadline();
-        caller.cache_namespace = cache_namespace(&self.envelope.cache_salt);
+        caller.cache_namespace = self.cache_namespace();
         (caller, receiver)
+    }
+
+    /// The part of the caches that the request's `cache_salt` selects.
+    pub(crate) fn cache_namespace(&self) -> u128 {
+        cache_namespace(&self.envelope.cache_salt)
     }
 
     fn deadline(&self) -> Option<Instant> {

@@ -1,6 +1,7 @@
 //! The gRPC service: protocol messages to engine requests, and engine events back.
 
 mod call;
+mod decide;
 mod error;
 mod events;
 mod generate;
@@ -12,7 +13,7 @@ mod text;
 mod truncation;
 mod vectors;
 
-use drover_proto::v1::{self, worker_server};
+use drover_proto::v1::{self, decider_server, worker_server};
 use futures::stream::BoxStream;
 use tonic::{Request, Response, Status};
 
@@ -97,5 +98,15 @@ impl worker_server::Worker for Service {
             self.0.clone(),
             request.into_inner().router_id,
         )))
+    }
+}
+
+#[tonic::async_trait]
+impl decider_server::Decider for Service {
+    async fn decide(&self, request: Request<v1::DecideRequest>) -> Reply<v1::DecideReply> {
+        reply!(
+            DecideReply,
+            decide::decide(&self.0, request.into_inner()).await
+        )
     }
 }

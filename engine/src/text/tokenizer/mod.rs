@@ -245,7 +245,7 @@ impl Tokenizer {
     }
 
     /// Encodes text from the middle of an answer: no space is added, and none is dropped.
-    pub(super) fn encode_fragment(&self, text: &str) -> Vec<u32> {
+    pub(crate) fn encode_fragment(&self, text: &str) -> Vec<u32> {
         let mut tokens = Vec::new();
         let take = |part: Part| match part {
             Part::Token(token) => tokens.push(token),

@@ -19,7 +19,7 @@ pub struct Served<T> {
 
 /// The generated requests and replies have fields in common, but no trait.
 macro_rules! unary {
-    ($(#[$doc:meta])* $method:ident($request:ty) -> $reply:ty, $demand:expr) => {
+    ($(#[$doc:meta])* $service:ident.$method:ident($request:ty) -> $reply:ty, $demand:expr) => {
         $(#[$doc])*
         pub async fn $method(&self, mut request: $request) -> Result<Served<$reply>, FleetError> {
             let demand = $demand(&request);
@@ -28,7 +28,7 @@ macro_rules! unary {
                 let mut request = request.clone();
                 request.envelope = Some(envelope);
                 async move {
-                    let mut reply = client.$method(request).await?.into_inner();
+                    let mut reply = client.$service.$method(request).await?.into_inner();
                     Ok(reply.refused.take().map_or(Ok(reply), Err))
                 }
             });
@@ -46,23 +46,27 @@ macro_rules! unary {
 impl Fleet {
     unary! {
         /// Embeds each input.
-        embed(v1::EmbedRequest) -> v1::EmbedReply, Demand::embed
+        worker.embed(v1::EmbedRequest) -> v1::EmbedReply, Demand::embed
     }
     unary! {
         /// Scores each document against the query.
-        rerank(v1::RerankRequest) -> v1::RerankReply, Demand::rerank
+        worker.rerank(v1::RerankRequest) -> v1::RerankReply, Demand::rerank
+    }
+    unary! {
+        /// Answers each question about each input.
+        decider.decide(v1::DecideRequest) -> v1::DecideReply, Demand::decide
     }
     unary! {
         /// Turns text into token ids.
-        tokenize(v1::TokenizeRequest) -> v1::TokenizeReply, text_only
+        worker.tokenize(v1::TokenizeRequest) -> v1::TokenizeReply, text_only
     }
     unary! {
         /// Turns token ids into text.
-        detokenize(v1::DetokenizeRequest) -> v1::DetokenizeReply, text_only
+        worker.detokenize(v1::DetokenizeRequest) -> v1::DetokenizeReply, text_only
     }
     unary! {
         /// Renders a chat with the model's template.
-        apply_template(v1::ApplyTemplateRequest) -> v1::ApplyTemplateReply, text_only
+        worker.apply_template(v1::ApplyTemplateRequest) -> v1::ApplyTemplateReply, text_only
     }
 }
 

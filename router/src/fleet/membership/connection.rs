@@ -1,6 +1,9 @@
 //! An HTTP/2 connection to a worker.
 
-use drover_proto::{MAX_MESSAGE_BYTES, TOKEN_METADATA, v1::worker_client::WorkerClient};
+use drover_proto::{
+    MAX_MESSAGE_BYTES, TOKEN_METADATA,
+    v1::{decider_client::DeciderClient, worker_client::WorkerClient},
+};
 use tokio_util::sync::CancellationToken;
 use tonic::{
     Request, Status,
@@ -9,7 +12,12 @@ use tonic::{
     transport::Channel,
 };
 
-pub(crate) type Client = WorkerClient<InterceptedService<Channel, Token>>;
+/// A worker's gRPC services, on one channel.
+#[derive(Clone)]
+pub(crate) struct Client {
+    pub worker: WorkerClient<InterceptedService<Channel, Token>>,
+    pub decider: DeciderClient<InterceptedService<Channel, Token>>,
+}
 
 /// Puts the shared token, if there is one, on every call.
 #[derive(Clone, Default)]
@@ -34,9 +42,14 @@ pub(crate) struct Connection {
 impl Connection {
     pub(crate) fn new(channel: Channel, token: Token) -> Self {
         Self {
-            client: WorkerClient::with_interceptor(channel, token)
-                .max_decoding_message_size(MAX_MESSAGE_BYTES)
-                .max_encoding_message_size(MAX_MESSAGE_BYTES),
+            client: Client {
+                worker: WorkerClient::with_interceptor(channel.clone(), token.clone())
+                    .max_decoding_message_size(MAX_MESSAGE_BYTES)
+                    .max_encoding_message_size(MAX_MESSAGE_BYTES),
+                decider: DeciderClient::with_interceptor(channel, token)
+                    .max_decoding_message_size(MAX_MESSAGE_BYTES)
+                    .max_encoding_message_size(MAX_MESSAGE_BYTES),
+            },
             lost: CancellationToken::new(),
         }
     }

@@ -13,6 +13,7 @@ pub(crate) enum Task {
     Generate,
     Embed,
     Rerank,
+    Decide,
     /// Tokenizing and the like, which does not run the model.
     #[default]
     Text,
@@ -21,7 +22,7 @@ pub(crate) enum Task {
 impl Task {
     pub(crate) fn is_offered_by(self, model: &v1::ModelInfo) -> bool {
         match self {
-            Self::Generate => model.generates,
+            Self::Generate | Self::Decide => model.generates,
             Self::Embed => model.embeds,
             Self::Rerank => model.reranks,
             Self::Text => true,
@@ -117,6 +118,40 @@ impl Demand {
             features: features::of_reranking(request),
             helpful_feature: request.truncation.and(Some(v1::Feature::Truncation)),
             text_bytes: pairs.sum(),
+            ..Self::default()
+        }
+    }
+
+    /// The demand of a decision. A worker's prefix cache holds questions that it has seen, unless
+    /// the input is the longer text, which then comes first in the prompt.
+    pub fn decide(request: &v1::DecideRequest) -> Self {
+        let mut prefix = Prefix::salted(request.envelope.as_ref().map_or("", |it| &it.cache_salt));
+        let options = |question: &v1::Question| {
+            let options = question.options.iter();
+            options
+                .map(|it| it.label.len() + it.description.len())
+                .sum::<usize>()
+        };
+        let questions = request.questions.iter();
+        let longest = questions
+            .map(|it| it.instructions.len() + options(it))
+            .max();
+        let (first, last): (Vec<_>, Vec<_>) =
+            (request.inputs.iter()).partition(|input| Some(input.len()) > longest);
+        first.iter().for_each(|input| prefix.push_field(input));
+        for question in &request.questions {
+            prefix.push_field(&question.instructions);
+            for option in &question.options {
+                prefix.push_field(&option.label);
+                prefix.push_field(&option.description);
+            }
+        }
+        last.iter().for_each(|input| prefix.push_field(input));
+        Self {
+            task: Task::Decide,
+            features: features::of_decision(request),
+            text_bytes: prefix.bytes,
+            prefix,
             ..Self::default()
         }
     }

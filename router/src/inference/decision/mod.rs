@@ -1,0 +1,99 @@
+//! Runs a decision: questions with fixed options, about one input or several.
+//!
+//! Each input is judged alone, and only those that fail a rule go to the fallback. The ledger
+//! counts the request once, under the worst of them.
+
+mod answers;
+mod fallback;
+
+use std::mem;
+
+use drover_proto::v1;
+
+use self::answers::Answers;
+pub(crate) use self::answers::{Answer, DecidedItem};
+use super::{context::Ending, fallback::Attempts, report::Report, request::Request};
+use crate::{
+    fleet::FleetResult,
+    ledger::{Outcome, Times},
+    policy::Rules,
+};
+
+/// What to decide. Every dialect translates its request into this.
+pub(crate) struct DecisionParams {
+    /// At least one.
+    pub inputs: Vec<String>,
+    /// Each is asked about every input.
+    pub questions: Vec<v1::Question>,
+    /// The request's own quality rules.
+    pub rules: Option<Rules>,
+}
+
+/// A whole decision.
+pub(crate) struct Decided {
+    /// The model that answered. It is the fallback's only if that answered for every input.
+    pub model: String,
+    pub fingerprint: String,
+    /// One for each input.
+    pub items: Vec<DecidedItem>,
+    /// The request as a whole: the lowest confidence, and the first rule that was failed.
+    pub report: Report,
+    pub prompt_tokens: u64,
+    pub cached_tokens: u64,
+    /// Zero, unless an upstream wrote the answers.
+    pub completion_tokens: u64,
+}
+
+impl Request {
+    /// Gets the answers from the request's model or its fallback, and ends the request.
+    pub(crate) async fn decide(mut self, params: DecisionParams) -> FleetResult<Decided> {
+        if let Some(rules) = params.rules {
+            self.tighten(rules)?;
+        }
+        let request = v1::DecideRequest {
+            envelope: Some(mem::take(&mut self.envelope)),
+            inputs: params.inputs,
+            questions: params.questions,
+        };
+        let attempts = Attempts {
+            context: &self.context,
+            settings: &self.settings,
+            forbids_fallback: self.options.forbids_fallback,
+            streams: false,
+            seed: None,
+        };
+        let answers = attempts.decide(request).await;
+        Ok(self.conclude(answers.map_err(|error| self.fail(error))?))
+    }
+
+    /// Decides each input's outcome and the request's, and puts that in the request's record.
+    fn conclude(&self, mut answers: Answers) -> Decided {
+        let times = Times {
+            total: self.context.began.elapsed(),
+            ..Times::default()
+        };
+        let outcome = |rule| Outcome::of_answer(&times, self.settings.deadlines, rule);
+        for item in &mut answers.items {
+            item.report.outcome = outcome(item.report.failed_rule);
+        }
+        let mut record = self.context.record();
+        let all = answers.items.iter().flat_map(|item| &item.answers);
+        let mut report = answers::report(&answers.name, all);
+        report.outcome = outcome(report.failed_rule);
+        report.fallback = record.fallback;
+        record.ending = Some(Ending::Generated(report.outcome, report.failed_rule, times));
+        record.worker = answers.worker;
+        record.prompt_tokens = Some(answers.prompt_tokens);
+        record.cached_tokens = answers.cached_tokens;
+        record.completion_tokens = Some(answers.completion_tokens);
+        Decided {
+            model: answers.model,
+            fingerprint: answers.fingerprint,
+            items: answers.items,
+            report,
+            prompt_tokens: answers.prompt_tokens,
+            cached_tokens: answers.cached_tokens,
+            completion_tokens: answers.completion_tokens,
+        }
+    }
+}
