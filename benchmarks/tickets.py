@@ -5,6 +5,7 @@ BANKING77 is by Casanueva et al. (2020), published by PolyAI under CC BY 4.0 at
 https://github.com/PolyAI-LDN/task-specific-datasets. Its messages and labels are theirs.
 
     tickets.csv     the test messages of eight intents, mixed
+    training.csv    the training messages of those intents, for drover distill
     examples.csv    a training message for each intent, for --few-shot
     body.json       fields for --body, which hold an answer to the eight intents
     tickets.jsonl   tickets and examples together, as whole requests with a JSON schema
@@ -84,6 +85,7 @@ def main() -> None:
         raise SystemExit(f"{error}; docs/cost.md says where to get it") from None
     examples = [next(t for t in training if t.category == intent) for intent in INTENTS]
     write_table(folder / "tickets.csv", tickets)
+    write_table(folder / "training.csv", training)
     write_table(folder / "examples.csv", examples)
     (folder / "body.json").write_text(json.dumps({"temperature": 0, "choice": INTENTS}))
     lines = (json.dumps(request(ticket, examples)) + "\n" for ticket in tickets)

@@ -17,7 +17,7 @@ mod units;
 
 pub use client::Target;
 pub use compare::{Comparison, Question, Stated};
-pub use dataset::{Dataset, DatasetBuilder, DatasetOptions, Format, FreshCache, Lengths};
+pub use dataset::{Dataset, DatasetBuilder, DatasetOptions, Endpoint, Format, FreshCache, Lengths};
 pub use error::Error;
 pub use output::Output;
 pub use rates::{Rates, parse_rate};

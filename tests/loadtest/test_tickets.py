@@ -15,6 +15,8 @@ def test_both_forms_of_the_dataset_run(lab, table, stand_in, measure, tmp_path):
         table(("text", "category"), *rows, name=f"{name}.csv")
     assert lab.run(sys.executable, SCRIPT, tmp_path).wait() == 0
 
+    assert (tmp_path / "training.csv").read_text().count("train, ") == 8
+
     stand_in.answer = lambda text: json.dumps({"intent": text.split()[-1]})
     whole = measure(stand_in.url, "--dataset", tmp_path / "tickets.jsonl")
     flags = ["--dataset", tmp_path / "tickets.csv", "--few-shot", tmp_path / "examples.csv"]

@@ -1,5 +1,6 @@
 //! Talks to the server under test. Nothing is retried, and no redirect is followed.
 
+mod decision;
 mod ledger;
 mod reply;
 
@@ -174,7 +175,7 @@ impl Client {
             body.insert("model".into(), model.into());
         }
         body.retain(|name, _| name != "stream" && name != "stream_options");
-        if self.target.stream && row.endpoint != Endpoint::Embeddings {
+        if self.target.stream && row.endpoint.generates() {
             body.insert("stream".into(), true.into());
             if row.endpoint != Endpoint::Responses {
                 body.insert("stream_options".into(), json!({"include_usage": true}));
@@ -195,7 +196,10 @@ impl Client {
         time_left: Option<Duration>,
         reply: &mut Reply,
     ) -> Result<(), String> {
-        let url = self.address.route(row.endpoint.path());
+        let url = match row.endpoint {
+            Endpoint::Classify => self.address.root_route(row.endpoint.path()),
+            _ => self.address.route(row.endpoint.path()),
+        };
         let mut request = self.http.post(url).json(&self.body(row));
         if let Some(time) = time_left {
             request = request.header("x-drover-deadline-ms", time.as_millis().max(1).to_string());
@@ -213,6 +217,11 @@ impl Client {
         }
         let body: Value = serde_json::from_slice(&body).map_err(|_| "the reply is not JSON")?;
         reply.absorb(&body);
+        if let Endpoint::Classify | Endpoint::Decisions | Endpoint::SystemOne = row.endpoint {
+            reply.text =
+                decision::answer(&body, row.expects_json()).ok_or("the reply holds no answer")?;
+            return Ok(());
+        }
         let fields = ["choices", "output", "data"];
         match fields.iter().any(|field| body[field][0].is_object()) || reply.is_cut() {
             true => Ok(()),

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value};
 
 use super::{
-    Contents, Dataset, DatasetOptions, Fault, Format, FreshCache, Lengths, Row, Source,
+    Contents, Dataset, DatasetOptions, Endpoint, Fault, Format, FreshCache, Lengths, Row, Source,
     digest::{self, digest},
     few_shot::FewShot,
     fresh_cache::SALT_FIELD,
@@ -28,6 +28,7 @@ pub(super) const SYNTHETIC_ROWS: usize = 100;
 pub struct DatasetBuilder {
     options: DatasetOptions,
     body: Map<String, Value>,
+    endpoint: Option<Endpoint>,
     few_shot: Option<PathBuf>,
     fresh_cache: Option<FreshCache>,
 }
@@ -37,6 +38,7 @@ impl DatasetBuilder {
         Self {
             options,
             body: Map::new(),
+            endpoint: None,
             few_shot: None,
             fresh_cache: None,
         }
@@ -46,6 +48,11 @@ impl DatasetBuilder {
     /// can be filled from a row.
     pub fn body(self, body: Map<String, Value>) -> Self {
         Self { body, ..self }
+    }
+
+    /// The route for all rows. Without one, a row goes where it says, or is a chat.
+    pub fn endpoint(self, endpoint: Option<Endpoint>) -> Self {
+        Self { endpoint, ..self }
     }
 
     /// A file of worked examples, which is read as the dataset is.
@@ -67,6 +74,10 @@ impl DatasetBuilder {
             mut warnings,
             cells_sha256,
         } = self.read(path).map_err(|fault| fault.in_file(path))?;
+        let fault = rows.iter().find_map(|row| self.check_row(row).err());
+        if let Some(message) = fault {
+            return Err(Error::in_file(path, message));
+        }
         if let Some(tokens) = self.options.max_tokens {
             rows.iter_mut().for_each(|row| row.limit_output(tokens));
         }
@@ -78,7 +89,7 @@ impl DatasetBuilder {
             return Err(Error::in_file(path, message));
         }
         warnings.extend(few_shot.leak(&rows));
-        warnings.extend(self.replaced_messages());
+        warnings.extend(self.replaced_input());
         let request = |row: &Row| {
             let mut row = row.clone();
             few_shot.apply(&mut row);
@@ -108,7 +119,7 @@ impl DatasetBuilder {
         if self.few_shot.is_some() {
             return Err(Error::new("--synthetic takes no --few-shot"));
         }
-        let prompt = Prompt::fixed(&self.options, &self.body)
+        let prompt = Prompt::fixed(&self.options, &self.body, self.endpoint.unwrap_or_default())
             .map_err(|why| Error::new(format!("--synthetic {why}")))?;
         Ok(self.synthetic_with(prompt, lengths, seed))
     }
@@ -131,18 +142,23 @@ impl DatasetBuilder {
             few_shot: FewShot::default(),
             filled_fields: Prompt::filled_fields(&self.body).cloned().collect(),
             fresh_cache: self.fresh_cache,
-            warnings: self.replaced_messages().into_iter().collect(),
+            warnings: self.replaced_input().into_iter().collect(),
         }
     }
 
-    /// Refuses flags that `--body` would undo.
+    /// Refuses flags that `--body` or `--endpoint` would undo.
     fn check(&self) -> Result<(), Error> {
+        let endpoint = self.endpoint.unwrap_or_default();
+        if endpoint != Endpoint::Chat && self.options.system.is_some() {
+            return Err(Error::new("only a chat takes --system"));
+        }
+        let input = endpoint.input_field();
         let (salts, prefixes) = (Some(FreshCache::Salt), Some(FreshCache::Prefix));
-        let prefix_is_lost = self.fresh_cache == prefixes && !self.fills("messages");
+        let prefix_is_lost = self.fresh_cache == prefixes && !self.fills(input);
         let conflicts = [
             ("messages", "--system", self.options.system.is_some()),
             ("messages", "--few-shot", self.few_shot.is_some()),
-            ("messages", "--fresh-cache=prefix", prefix_is_lost),
+            (input, "--fresh-cache=prefix", prefix_is_lost),
             (SALT_FIELD, "--fresh-cache", self.fresh_cache == salts),
         ];
         for (field, flag, is_given) in conflicts {
@@ -154,13 +170,32 @@ impl DatasetBuilder {
         Ok(())
     }
 
+    fn check_row(&self, row: &Row) -> Result<(), String> {
+        let has_questions =
+            row.body.contains_key("questions") || self.body.contains_key("questions");
+        let why = match row.endpoint {
+            own if self.endpoint.is_some_and(|given| given != own) => {
+                "is a request for another route than --endpoint"
+            }
+            Endpoint::Embeddings if !row.checks.is_empty() => {
+                "expects a text, but an embedding has no text to score"
+            }
+            Endpoint::Decisions | Endpoint::SystemOne if !has_questions => {
+                "is a decision with no `questions`: give them in its body or in --body"
+            }
+            _ => return Ok(()),
+        };
+        Err(format!("`{}` {why}", row.id))
+    }
+
     fn fills(&self, field: &str) -> bool {
         Prompt::filled_fields(&self.body).any(|name| name == field)
     }
 
-    fn replaced_messages(&self) -> Option<String> {
-        let effect = match self.fills("messages") {
-            _ if !self.body.contains_key("messages") => return None,
+    fn replaced_input(&self) -> Option<String> {
+        let input = self.endpoint.unwrap_or_default().input_field();
+        let effect = match self.fills(input) {
+            _ if !self.body.contains_key(input) => return None,
             true => self
                 .options
                 .prompt
@@ -168,7 +203,7 @@ impl DatasetBuilder {
                 .map(|_| "--prompt is not used")?,
             false => "every row asks the same. Put {{COLUMN}} where a row's cell should go",
         };
-        Some(format!("--body sets `messages`, so {effect}."))
+        Some(format!("--body sets `{input}`, so {effect}."))
     }
 
     fn read(&self, path: &Path) -> Result<Contents, Fault> {
@@ -180,7 +215,8 @@ impl DatasetBuilder {
             text.push('\n');
         }
         let format = (options.format).unwrap_or_else(|| Format::of(path, &text, options));
-        let prompt = |column| Prompt::new(options, body, column).map_err(Fault::whole);
+        let endpoint = self.endpoint.unwrap_or_default();
+        let prompt = |column| Prompt::new(options, body, endpoint, column).map_err(Fault::whole);
         let mut contents = match format {
             Format::Csv => table::read(&text, &prompt("prompt")?, options)?,
             _ if !options.expect.is_empty() => {
@@ -191,7 +227,7 @@ impl DatasetBuilder {
                 return Err(Fault::whole("is JSON, whose rows take no --prompt"));
             }
             Format::JsonLines => {
-                let prompt = Prompt::fixed(options, body).map_err(Fault::whole)?;
+                let prompt = Prompt::fixed(options, body, endpoint).map_err(Fault::whole)?;
                 jsonl::read(&text, &prompt, options)?
             }
         };

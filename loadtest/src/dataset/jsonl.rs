@@ -79,9 +79,6 @@ impl Reader<'_> {
         let length = fields.shift_remove(OUTPUT_TOKENS);
         let mut row = self.request(fields, index)?;
         row.checks = Check::parse_all(&expect, self.options.rules())?;
-        if row.endpoint == Endpoint::Embeddings && !row.checks.is_empty() {
-            return Err("an embedding has no text for `expect` to score".into());
-        }
         match length.or(row.body.shift_remove(OUTPUT_TOKENS)) {
             None | Some(Value::Null) => {}
             Some(Value::String(length)) => row.read_output_tokens(&length)?,
@@ -99,7 +96,7 @@ impl Reader<'_> {
     fn request(&mut self, mut fields: Map<String, Value>, index: usize) -> Result<Row, String> {
         let row = match (fields.shift_remove("body"), fields.get("prompt")) {
             (Some(Value::Object(body)), _) => {
-                let row = batch_row(index, &fields, body)?;
+                let row = batch_row(index, &fields, body, self.prompt.endpoint)?;
                 fields.retain(|name, _| name != "method" && name != "url");
                 self.unused.drop(fields.into_iter().map(|(name, _)| name));
                 row
@@ -135,6 +132,7 @@ fn batch_row(
     index: usize,
     fields: &Map<String, Value>,
     body: Map<String, Value>,
+    default_endpoint: Endpoint,
 ) -> Result<Row, String> {
     let is_post =
         |method: &Value| (method.as_str()).is_some_and(|m| m.eq_ignore_ascii_case("POST"));
@@ -145,10 +143,10 @@ fn batch_row(
         return Err("`expect` belongs beside `body`, not in it".into());
     }
     let endpoint = match fields.get("url") {
-        None => Endpoint::Chat,
-        Some(url) => url.as_str().and_then(Endpoint::from_url).ok_or(
-            "`url` must be /v1/chat/completions, /v1/completions, /v1/responses or /v1/embeddings",
-        )?,
+        None => default_endpoint,
+        Some(url) => {
+            (url.as_str().unwrap_or_default().parse()).map_err(|why| format!("`url` {why}"))?
+        }
     };
     let input = endpoint.input_field();
     match body.contains_key(input) {

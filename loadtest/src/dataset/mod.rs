@@ -2,6 +2,7 @@
 
 mod builder;
 mod digest;
+mod endpoint;
 mod few_shot;
 mod fields;
 mod fresh_cache;
@@ -15,8 +16,10 @@ mod text;
 
 use std::{borrow::Cow, fmt::Display, path::Path, str::FromStr};
 
-pub(crate) use self::row::{Endpoint, Row};
-pub use self::{builder::DatasetBuilder, fresh_cache::FreshCache, synthetic::Lengths};
+pub(crate) use self::row::Row;
+pub use self::{
+    builder::DatasetBuilder, endpoint::Endpoint, fresh_cache::FreshCache, synthetic::Lengths,
+};
 use self::{few_shot::FewShot, prompt::Prompt};
 use crate::{
     Error,

@@ -9,6 +9,8 @@ const CHAT_TEMPLATE: &str = "chat_template";
 
 #[derive(Debug, Default)]
 pub struct Prompt {
+    /// Where a row goes unless it names a route itself.
+    pub endpoint: Endpoint,
     /// `None` if `body` has the messages.
     user: Option<Template>,
     system: Option<Template>,
@@ -23,6 +25,7 @@ impl Prompt {
     pub fn new(
         options: &DatasetOptions,
         body: &Map<String, Value>,
+        endpoint: Endpoint,
         default_column: &str,
     ) -> Result<Self, String> {
         let default = format!("{{{{{default_column}}}}}");
@@ -34,8 +37,8 @@ impl Prompt {
         if user.fill(|_| "").matches("{{").count() > text.matches("\\{{").count() {
             return Err("--prompt has a {{ without its }}".into());
         }
-        let mut prompt = Self::without_user(options, body);
-        if !prompt.body.contains_key("messages") || prompt.columns.is_empty() {
+        let mut prompt = Self::without_user(options, body, endpoint);
+        if !prompt.body.contains_key(endpoint.input_field()) || prompt.columns.is_empty() {
             let others = std::mem::take(&mut prompt.columns);
             prompt.name(&user, "--prompt");
             (others.into_iter()).for_each(|(column, flag)| prompt.name_one(&column, flag));
@@ -45,8 +48,12 @@ impl Prompt {
     }
 
     /// For rows that bring their own prompt, and have no cells to fill a template with.
-    pub fn fixed(options: &DatasetOptions, body: &Map<String, Value>) -> Result<Self, String> {
-        let prompt = Self::without_user(options, body);
+    pub fn fixed(
+        options: &DatasetOptions,
+        body: &Map<String, Value>,
+        endpoint: Endpoint,
+    ) -> Result<Self, String> {
+        let prompt = Self::without_user(options, body, endpoint);
         match prompt.columns.first() {
             None => Ok(prompt),
             Some((column, flag)) => Err(format!(
@@ -83,15 +90,15 @@ impl Prompt {
             place.map_or("", |place| cells[place])
         };
         let user = self.user.as_ref().map(|user| user.fill(cell));
-        let mut row = self.chat(index, &user.unwrap_or_default(), &cell);
+        let mut row = self.request(index, &user.unwrap_or_default(), &cell);
         row.input = cells.join(" | ");
         self.fill_body(&mut row, &cell);
         row
     }
 
-    /// A chat of one message from the user, which is no template.
+    /// A request of one text from the user, which is no template.
     pub fn plain(&self, index: usize, text: &str) -> Row {
-        self.chat(index, text, &|_| "")
+        self.request(index, text, &|_| "")
     }
 
     /// Sets the fields of `--body` in a row that has no cells.
@@ -99,12 +106,16 @@ impl Prompt {
         self.fill_body(row, &|_| "");
     }
 
-    fn chat<'a>(&'a self, index: usize, user: &str, cell: &dyn Fn(&str) -> &'a str) -> Row {
+    fn request<'a>(&'a self, index: usize, user: &str, cell: &dyn Fn(&str) -> &'a str) -> Row {
         let system = self.system.iter().map(|system| system.fill(cell));
         let system = system.map(|text| json!({"role": "system", "content": text}));
         let messages = system.chain([json!({"role": "user", "content": user})]);
-        let body = Map::from_iter([("messages".into(), messages.collect())]);
-        Row::new(index, Endpoint::Chat, body)
+        let input = match self.endpoint {
+            Endpoint::Chat => messages.collect(),
+            _ => user.into(),
+        };
+        let body = Map::from_iter([(self.endpoint.input_field().into(), input)]);
+        Row::new(index, self.endpoint, body)
     }
 
     fn fill_body<'a>(&self, row: &mut Row, cell: &dyn Fn(&str) -> &'a str) {
@@ -113,9 +124,14 @@ impl Prompt {
         }
     }
 
-    fn without_user(options: &DatasetOptions, body: &Map<String, Value>) -> Self {
+    fn without_user(
+        options: &DatasetOptions,
+        body: &Map<String, Value>,
+        endpoint: Endpoint,
+    ) -> Self {
         let fields = Self::filled_fields(body).map(|name| (name.clone(), body[name].clone()));
         let mut prompt = Self {
+            endpoint,
             body: fields.collect(),
             ..Self::default()
         };

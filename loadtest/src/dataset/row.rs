@@ -4,18 +4,11 @@ use std::num::NonZeroU32;
 
 use serde_json::{Map, Value, json};
 
+use super::endpoint::Endpoint;
 use crate::score::Check;
 
 /// The field or column in which a row asks for an answer of some length, as in vLLM's datasets.
 pub const OUTPUT_TOKENS: &str = "output_tokens";
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Endpoint {
-    Chat,
-    Completions,
-    Responses,
-    Embeddings,
-}
 
 #[derive(Clone, Debug)]
 pub struct Row {
@@ -25,37 +18,6 @@ pub struct Row {
     /// What is particular to this row: its cells, or the last thing that the user says.
     pub input: String,
     pub checks: Vec<Check>,
-}
-
-impl Endpoint {
-    pub(super) fn from_url(url: &str) -> Option<Self> {
-        let path = url.trim().trim_matches('/');
-        let path = path.strip_prefix("v1/").unwrap_or(path);
-        let all = [
-            Self::Chat,
-            Self::Completions,
-            Self::Responses,
-            Self::Embeddings,
-        ];
-        all.into_iter().find(|endpoint| endpoint.path() == path)
-    }
-
-    pub fn path(self) -> &'static str {
-        match self {
-            Self::Chat => "chat/completions",
-            Self::Completions => "completions",
-            Self::Responses => "responses",
-            Self::Embeddings => "embeddings",
-        }
-    }
-
-    pub(super) fn input_field(self) -> &'static str {
-        match self {
-            Self::Chat => "messages",
-            Self::Completions => "prompt",
-            Self::Responses | Self::Embeddings => "input",
-        }
-    }
 }
 
 impl Row {
@@ -98,19 +60,24 @@ impl Row {
     /// An answer that is scored may end sooner, since what a model adds after its end is noise.
     pub(super) fn ask_for_length(&mut self, tokens: u32) {
         self.limit_output(tokens);
-        if self.checks.is_empty() && self.endpoint != Endpoint::Embeddings {
+        if self.checks.is_empty() && self.endpoint.generates() {
             self.body.entry("ignore_eos").or_insert(true.into());
         }
     }
 
     pub(super) fn limit_output(&mut self, tokens: u32) {
         let field = match self.endpoint {
-            Endpoint::Embeddings => return,
+            endpoint if !endpoint.generates() => return,
             Endpoint::Responses => "max_output_tokens",
             _ if self.body.contains_key("max_completion_tokens") => "max_completion_tokens",
             _ => "max_tokens",
         };
         self.body.insert(field.into(), tokens.into());
+    }
+
+    /// Whether the answer is scored as a JSON object.
+    pub fn expects_json(&self) -> bool {
+        (self.checks.iter()).any(|check| matches!(check, Check::Json(_) | Check::Field(..)))
     }
 
     /// Such a row asks for a length, so reaching it is no fault.

@@ -6,8 +6,8 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::builder::BoolishValueParser;
 use drover_common::Secret;
 use drover_loadtest::{
-    Arrivals, Dataset, DatasetBuilder, DatasetOptions, Format, FreshCache, Lengths, Plan, Prices,
-    Rates, Shape, Target, parse_dollars, parse_share,
+    Arrivals, Dataset, DatasetBuilder, DatasetOptions, Endpoint, Format, FreshCache, Lengths, Plan,
+    Prices, Rates, Shape, Target, parse_dollars, parse_share,
 };
 use humantime::parse_duration;
 use serde_json::{Map, Value};
@@ -104,6 +104,10 @@ struct DataFlags {
     /// The prompt for a table's row, with {{COLUMN}} for each cell; a line of text is {{text}}
     #[arg(long, env = "DROVER_PROMPT_TEMPLATE", value_name = "TEMPLATE")]
     prompt: Option<String>,
+
+    /// The route to send prompts to, such as /classify or /v1/decisions [default: chat]
+    #[arg(long, env = "DROVER_ENDPOINT", value_name = "ROUTE")]
+    endpoint: Option<Endpoint>,
 
     /// A system message to put before each prompt
     #[arg(long, env = "DROVER_SYSTEM", value_name = "TEXT")]
@@ -283,6 +287,7 @@ impl Args {
         };
         let builder = DatasetBuilder::new(options)
             .body(self.server.body.clone().unwrap_or_default())
+            .endpoint(data.endpoint)
             .few_shot(data.few_shot.clone())
             .fresh_cache(data.fresh_cache);
         match (&data.dataset, data.synthetic) {
