@@ -8,6 +8,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use drover_proto::v1::refusal::Reason;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::{fleet::FleetError, ledger::Outcome};
@@ -17,13 +18,18 @@ pub(crate) const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-re
 
 pub(crate) type Result<T> = std::result::Result<T, ApiError>;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
+#[schemars(rename = "Error")]
 pub(crate) struct ApiError {
-    /// The message for the client. It may quote the request, so it is never logged.
+    /// What went wrong, in a sentence.
+    // It may quote the request, so it is never logged.
     pub message: String,
+    /// The class of the error, which follows from its status.
     #[serde(rename = "type")]
     kind: &'static str,
+    /// The path of the field at fault, such as `messages[1].content`.
     pub param: Option<String>,
+    /// The cause, such as `invalid_value`, `context_length_exceeded` or `overloaded`.
     pub code: &'static str,
     #[serde(skip)]
     status: StatusCode,
@@ -41,7 +47,8 @@ pub(crate) struct ApiError {
 #[derive(Clone, Copy)]
 pub(crate) struct ErrorMark(pub &'static str, pub Option<Outcome>);
 
-#[derive(Serialize)]
+/// The body of every error, in OpenAI's shape.
+#[derive(Serialize, JsonSchema)]
 pub(crate) struct ErrorBody<'a> {
     error: &'a ApiError,
 }

@@ -11,11 +11,22 @@ use axum::{
 use super::{
     App,
     error::{ApiError, Result},
+    openapi::Endpoint,
     reply,
 };
-use crate::ledger::Window;
+use crate::ledger::{Recent, Window};
 
-pub(super) async fn get(State(app): State<Arc<App>>, uri: Uri) -> Result<Response> {
+pub(super) fn endpoint() -> Endpoint {
+    Endpoint::get(get, "Get this router's recent outcomes, latency and cost")
+        .query(
+            "seconds",
+            "How far to look back: a multiple of 300, up to 3600.",
+        )
+        .query("model", "Counts only this model's requests.")
+        .reply::<Recent>()
+}
+
+async fn get(State(app): State<Arc<App>>, uri: Uri) -> Result<Response> {
     let query = Query::<HashMap<String, String>>::try_from_uri(&uri).unwrap_or_default();
     let length = match query.get("seconds") {
         Some(text) => text.parse().ok().map(Duration::from_secs),

@@ -12,6 +12,7 @@ mod guard;
 mod history;
 mod limits;
 mod names;
+mod openapi;
 mod options;
 mod reply;
 mod request;

@@ -1,56 +1,77 @@
 //! Which path leads where.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use axum::{
     Router,
     http::{Method, StatusCode, Uri},
     middleware,
-    routing::{any, get, post},
+    response::Response,
 };
+use serde_json::Value;
 
 use super::{
     App,
-    dialect::{chat, completion, embeddings, info, native, rerank, responses, tokens},
+    dialect::{chat, completion, embeddings, info, models, native, rerank, responses, tokens},
     error::ApiError,
-    guard, history, web,
+    guard, history, off_thread,
+    openapi::{self, Endpoint},
+    reply, request, web,
 };
 
+/// Endpoints, each with the paths where it answers. The OpenAPI document lists them all.
+type Routes = Vec<(&'static [&'static str], Endpoint)>;
+
+/// As in llama-server, OpenAI's routes answer with and without their prefix.
+#[rustfmt::skip]
+fn api_routes() -> Routes {
+    vec![
+        (&["/v1/chat/completions", "/chat/completions"], chat::endpoint()),
+        (&["/v1/completions", "/completions"], completion::endpoint()),
+        (&["/v1/embeddings", "/embeddings"], embeddings::endpoint()),
+        (&["/v1/rerank", "/rerank", "/v1/reranking", "/reranking", "/v2/rerank"], rerank::endpoint()),
+        (&["/v1/responses", "/responses"], responses::endpoint()),
+        (&["/v1/responses/{*stored}", "/responses/{*stored}"], responses::stored_endpoint()),
+        (&["/v1/conversations", "/conversations"], responses::stored_endpoint()),
+        (&["/v1/conversations/{*stored}", "/conversations/{*stored}"], responses::stored_endpoint()),
+        (&["/v1/models", "/models"], models::list_endpoint()),
+        (&["/v1/models/{*name}", "/models/{*name}"], models::endpoint()),
+        (&["/v1/health", "/health"], info::health_endpoint()),
+        (&["/v1/fleet"], info::fleet_endpoint()),
+        (&["/v1/fleet/history"], history::endpoint()),
+        (&["/completion"], native::endpoint()),
+        (&["/embedding"], embeddings::native_endpoint()),
+        (&["/props"], models::props_endpoint()),
+        (&["/tokenizer_info"], models::tokenizer_endpoint()),
+        (&["/tokenize"], tokens::tokenize_endpoint()),
+        (&["/detokenize"], tokens::detokenize_endpoint()),
+        (&["/apply-template"], tokens::template_endpoint()),
+        (&["/openapi.json"], Endpoint::get(document, "Get this document").reply::<request::AnyObject>()),
+    ]
+}
+
+fn metrics_routes() -> Routes {
+    vec![
+        (&["/metrics"], info::metrics_endpoint()),
+        (&["/metrics/workers"], info::targets_endpoint()),
+    ]
+}
+
+async fn document() -> Response {
+    static DOCUMENT: LazyLock<Value> = LazyLock::new(|| {
+        let all = [api_routes(), metrics_routes(), web::routes()];
+        openapi::document::<request::Common>(&Vec::from_iter(all.into_iter().flatten()))
+    });
+    off_thread(|| reply::json(&*DOCUMENT)).await
+}
+
 pub(super) fn api(app: &Arc<App>, with_metrics: bool) -> Router {
-    // As in llama-server, these answer with and without the prefix.
-    let versioned = Router::new()
-        .route("/chat/completions", post(chat::create))
-        .route("/completions", post(completion::create))
-        .route("/embeddings", post(embeddings::create))
-        .route("/rerank", post(rerank::create))
-        .route("/reranking", post(rerank::create))
-        .route("/responses", post(responses::create))
-        .route("/responses/{*stored}", any(responses::stored))
-        .route("/conversations", any(responses::stored))
-        .route("/conversations/{*stored}", any(responses::stored))
-        .route("/models", get(info::models))
-        .route("/models/{*name}", get(info::model))
-        .route("/health", get(info::health));
-    let mut routes = Router::new()
-        .nest("/v1", versioned.clone())
-        .merge(versioned)
-        .route("/v2/rerank", post(rerank::create))
-        .route("/v1/fleet", get(info::fleet))
-        .route("/v1/fleet/history", get(history::get))
-        .route("/completion", post(native::completion))
-        .route("/embedding", post(embeddings::create_native))
-        .route("/props", get(info::props))
-        .route("/tokenizer_info", get(info::tokenizer))
-        .route("/tokenize", post(tokens::tokenize))
-        .route("/detokenize", post(tokens::detokenize))
-        .route("/apply-template", post(tokens::apply_template));
+    let mut routes = api_routes();
     if with_metrics {
-        routes = routes
-            .route("/metrics", get(info::metrics))
-            .route("/metrics/workers", get(info::metrics_targets));
+        routes.extend(metrics_routes());
     }
     if app.options.web_page {
-        routes = routes.merge(web::routes());
+        routes.extend(web::routes());
     }
     // Outermost first: preflights carry no key, and a browser must be able to read a refusal.
     let guards = (
@@ -58,19 +79,23 @@ pub(super) fn api(app: &Arc<App>, with_metrics: bool) -> Router {
         app.options.origins.layer(),
         middleware::from_fn_with_state(app.clone(), guard::admit),
     );
-    with_errors(routes).layer(guards).with_state(app.clone())
+    router(routes).layer(guards).with_state(app.clone())
 }
 
 pub(super) fn metrics(app: &Arc<App>) -> Router {
-    let routes = Router::new()
-        .route("/metrics", get(info::metrics))
-        .route("/metrics/workers", get(info::metrics_targets))
-        .route("/health", get(info::health));
-    with_errors(routes).with_state(app.clone())
+    let mut routes = metrics_routes();
+    routes.push((&["/health"], info::health_endpoint()));
+    router(routes).with_state(app.clone())
 }
 
-fn with_errors(routes: Router<Arc<App>>) -> Router<Arc<App>> {
-    routes
+fn router(routes: Routes) -> Router<Arc<App>> {
+    let mut router = Router::new();
+    for (paths, endpoint) in routes {
+        for path in paths {
+            router = router.route(path, endpoint.handler.clone());
+        }
+    }
+    router
         .fallback(|uri: Uri| async move {
             let message = format!("There is no route {}.", uri.path());
             ApiError::new(StatusCode::NOT_FOUND, "not_found", message)

@@ -27,7 +27,7 @@ impl Fleet {
         ledger.render_counters() + &gauges
     }
 
-    pub(crate) fn metrics_targets(&self) -> serde_json::Value {
+    pub(crate) fn metrics_targets(&self) -> Vec<metrics::ScrapeTarget> {
         metrics::targets(&self.status())
     }
 

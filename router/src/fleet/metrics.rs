@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use metrics::{describe_gauge, gauge};
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::{ReplicaStatus, Status, WorkerState, WorkerStatus};
 
@@ -88,12 +89,22 @@ pub(crate) fn record_demand(status: &Status, seconds: impl Fn(&str) -> f64) {
     }
 }
 
-/// In the format of Prometheus's HTTP service discovery.
-pub(crate) fn targets(status: &Status) -> Value {
+/// A worker, in the format of Prometheus's HTTP service discovery.
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct ScrapeTarget {
+    /// Where the worker offers its metrics, as `HOST:PORT`.
+    targets: [String; 1],
+    /// `worker` is its id.
+    labels: HashMap<&'static str, String>,
+}
+
+pub(crate) fn targets(status: &Status) -> Vec<ScrapeTarget> {
     let target = |worker: &WorkerStatus| {
         let (host, _) = worker.address.rsplit_once(':')?;
-        let address = format!("{host}:{}", worker.metrics_port?);
-        Some(json!({"targets": [address], "labels": {"worker": worker.id}}))
+        Some(ScrapeTarget {
+            targets: [format!("{host}:{}", worker.metrics_port?)],
+            labels: [("worker", worker.id.clone())].into(),
+        })
     };
     status.workers.iter().filter_map(target).collect()
 }

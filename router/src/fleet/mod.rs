@@ -33,7 +33,7 @@ pub use self::{
     options::FleetOptions,
     status::{ModelStatus, ReplicaStatus, Status, WorkerState, WorkerStatus},
 };
-pub(crate) use self::{error::FleetResult, roster::ModelSettings};
+pub(crate) use self::{error::FleetResult, metrics::ScrapeTarget, roster::ModelSettings};
 
 /// The workers behind a router. Clones share one view of them, kept current until the last clone
 /// and the last [`GenerateStream`] are dropped.

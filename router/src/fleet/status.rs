@@ -1,10 +1,12 @@
 //! The fleet as an operator sees it. Later versions only add fields.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// One router's view of the fleet.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
+#[schemars(rename = "FleetStatus")]
 pub struct Status {
     /// The price of the router's own machine.
     pub router_hourly_usd: Option<f64>,
@@ -17,7 +19,7 @@ pub struct Status {
 }
 
 /// A model that the fleet serves, or has served.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ModelStatus {
     /// The model's listed name.
@@ -29,7 +31,7 @@ pub struct ModelStatus {
 }
 
 /// A worker. What only it can tell is empty until it has answered or registered.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct WorkerStatus {
     /// The worker's id, or its address until that is known.
@@ -63,7 +65,7 @@ pub struct WorkerStatus {
 }
 
 /// One model on one worker.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ReplicaStatus {
     /// The model's listed name.
@@ -93,7 +95,7 @@ pub struct ReplicaStatus {
 }
 
 /// What a worker is doing, as far as this router knows.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum WorkerState {

@@ -1,5 +1,6 @@
 //! A reply's `drover` object: who answered, why, and how the router counted it.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::{
@@ -8,22 +9,27 @@ use crate::{
 };
 
 /// How a generation that gave a whole answer ended.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(crate) struct Report {
     pub outcome: Outcome,
+    /// The name of the model or fallback whose answer this is.
     pub answered_by: String,
+    /// The model's probability for the answer, if it was measured.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub confidence: Option<f64>,
+    /// How much of its probability the model gave to the choices that the format allowed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub choice_mass: Option<f64>,
+    /// The quality rule that the answer failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failed_rule: Option<Trigger>,
+    /// Present if a fallback was triggered.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fallback: Option<FallbackReport>,
 }
 
 /// Why a fallback was triggered, and what came of it.
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, Serialize, JsonSchema)]
 pub(crate) struct FallbackReport {
     pub reason: Trigger,
     pub result: FallbackResult,

@@ -1,6 +1,7 @@
 //! Counts a request's tokens and time.
 
 use drover_proto::v1::{Delta, Finished, Started};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 /// A generation's token counts and the workers' timings, as far as its events have been read.
@@ -29,13 +30,16 @@ pub(crate) struct Generated {
 }
 
 /// The speed of prefill and decoding, in the fields that llama-server reports.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(crate) struct Timings {
+    /// The prompt tokens that came from the prefix cache.
     cache_n: u64,
+    /// The prompt tokens that were computed.
     prompt_n: u64,
     prompt_ms: f64,
     prompt_per_token_ms: f64,
     prompt_per_second: f64,
+    /// The tokens that were generated.
     predicted_n: u64,
     predicted_ms: f64,
     predicted_per_token_ms: f64,

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, ops::AddAssign};
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{
@@ -31,18 +32,25 @@ pub(crate) struct IdleShare {
     pub all: f64,
 }
 
-/// An [`Activity`] as the API reports it. What is not known is `None`.
-#[derive(Debug, Serialize)]
+/// What happened in a stretch of time. What is not known is null.
+#[derive(Debug, Serialize, JsonSchema)]
+#[schemars(rename = "HistoryFigures")]
 pub(crate) struct Figures {
+    /// The time that these figures cover.
     pub seconds: f64,
+    /// The number of requests, by outcome.
     pub requests: BTreeMap<&'static str, u64>,
+    /// The number of low-quality answers, by the rule that they failed.
     pub failed_rules: BTreeMap<&'static str, u64>,
     pub duration_seconds: Option<Percentiles>,
     pub time_to_first_token_seconds: Option<Percentiles>,
+    /// The cost of serving, unless a worker has no price.
     pub cost_usd: Option<f64>,
     pub cost_usd_by_source: Option<BTreeMap<&'static str, f64>>,
     pub cost_per_accepted_request_usd: Option<f64>,
+    /// The part of the workers' cost that went to waiting for requests.
     pub idle_cost_share: Option<f64>,
+    /// The part of the workers' time that went to waiting for requests.
     pub idle_time_share: Option<f64>,
 }
 

@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{
@@ -41,7 +42,8 @@ pub(crate) struct Window {
 }
 
 /// The reply of `/v1/fleet/history`. Later versions only add fields.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
+#[schemars(rename = "History")]
 pub(crate) struct Recent {
     pub step_seconds: u64,
     pub total: Figures,

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 /// With this many, a bucket's middle is within 2.2% of every value in it.
@@ -12,7 +13,7 @@ const BUCKETS_PER_DOUBLING: f64 = 16.0;
 pub(crate) struct Latencies(BTreeMap<u16, u64>);
 
 /// Latency percentiles, in seconds.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub(crate) struct Percentiles {
     pub p50: f64,
     pub p95: f64,

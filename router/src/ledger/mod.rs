@@ -25,14 +25,11 @@ pub(crate) use self::{
     activity::{Activity, IdleShare},
     bills::Bills,
     costs::{Charge, CostReport, CostSource, Expense},
-    history::Window,
+    history::{Recent, Window},
     outcome::{Deadlines, FallbackResult, Outcome, Record, Times},
     series::Series,
 };
-use self::{
-    costs::Costs,
-    history::{History, Recent},
-};
+use self::{costs::Costs, history::History};
 
 pub(crate) struct Ledger {
     recorder: PrometheusRecorder,

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::policy::Trigger;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+/// How the router counted a request. It is `accepted` if it met its deadline and its quality rules.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Outcome {
     Accepted,
@@ -19,7 +21,7 @@ pub(crate) enum Outcome {
 }
 
 /// The result of a fallback that was triggered.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum FallbackResult {
     Answered,

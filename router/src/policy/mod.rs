@@ -7,6 +7,7 @@ mod schema;
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use regex::Regex;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::{
@@ -65,7 +66,7 @@ pub enum Target {
 }
 
 /// Why a model's own answer will not do. The first five and the last are the quality rules.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Trigger {

@@ -10,6 +10,7 @@ mod fields;
 mod guards;
 mod history;
 mod ledger;
+mod openapi;
 mod properties;
 mod responses;
 mod routes;

@@ -2,15 +2,20 @@
 
 use axum::{Extension, body::Body, response::Response};
 use drover_proto::v1::{finished::Reason, generate_request::Prompt};
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::Called;
 use crate::{
     api::{
         error::{ApiError, Result},
-        reply::{self, Chunks, Completion, Encoder, Frames, finish_reason, logprobs::Entries},
+        openapi::Endpoint,
+        reply::{self, Chunks, Completion, Encoder, FinishReason, Frames, logprobs::Entries},
         request::{
-            self, Object,
+            self, Lazy, Object,
+            chat::Conversation,
+            generation::{self, TopLogprobs},
+            optional,
             unsupported::{self, Off},
         },
     },
@@ -19,7 +24,37 @@ use crate::{
 
 const ID_PREFIX: &str = "chatcmpl-";
 
-pub(crate) async fn create(Extension(call): Called, body: Body) -> Result<Response> {
+const REFUSED: &[unsupported::Table] = &[
+    &[
+        ("add_special_tokens", Off::Is("false")),
+        ("echo", Off::Is("false")),
+    ],
+    unsupported::GENERATION,
+];
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(transform = unsupported::describe(REFUSED))]
+struct ChatRequest<'a> {
+    #[serde(rename = "..conversation", borrow)]
+    #[schemars(flatten)]
+    conversation: Conversation<'a>,
+    #[serde(rename = "..generation")]
+    #[schemars(flatten)]
+    generation: generation::Fields<'a>,
+    /// Gives each token's log probability.
+    logprobs: Option<bool>,
+    /// The number of alternatives for each token. It needs `logprobs`.
+    top_logprobs: Option<Lazy<'a, TopLogprobs>>,
+}
+
+pub(crate) fn endpoint() -> Endpoint {
+    Endpoint::post(create, "Answer a conversation")
+        .request::<ChatRequest>()
+        .reply::<Completion<Whole>>()
+        .events::<Completion<Part>>()
+}
+
+async fn create(Extension(call): Called, body: Body) -> Result<Response> {
     let (request, (params, call_style)) = request::read(&call, body, parse).await?;
     let mut run = Run::start(request, params).await?;
     if run.wants_stream {
@@ -43,29 +78,22 @@ pub(crate) async fn create(Extension(call): Called, body: Body) -> Result<Respon
     ))
 }
 
-fn parse(body: &Object) -> Result<(GenerationParams, CallStyle)> {
-    unsupported::check(
-        body,
-        &[
-            ("add_special_tokens", Off::Is("false")),
-            ("echo", Off::Is("false")),
-        ],
-    )?;
-    let chat = request::chat::parse(body)?;
-    let mut generation = request::generation(body, vec![Prompt::Chat(chat)])?;
-    let top = body.read("top_logprobs", request::top_logprobs)?;
-    let wanted = &mut generation.settings.top_logprobs;
-    if body.flag("logprobs", false)? {
-        *wanted = top.or(*wanted).or(Some(0));
-    } else if top > Some(0) {
-        return Err(body
-            .require("top_logprobs")?
-            .invalid("needs `logprobs` to be true"));
-    }
-    let call_style = match body.get("functions") {
+fn parse(object: &Object) -> Result<(GenerationParams, CallStyle)> {
+    unsupported::check(object, REFUSED)?;
+    let body: ChatRequest = object.parse()?;
+    let call_style = match body.conversation.functions {
         Some(functions) if !functions.is_empty() => CallStyle::Function,
         _ => CallStyle::Tools,
     };
+    let prompt = Prompt::Chat(body.conversation.into_chat()?);
+    let mut generation = body.generation.into_params(vec![prompt])?;
+    let top = optional(body.top_logprobs)?.map(|it| it.0);
+    let wanted = &mut generation.settings.top_logprobs;
+    if body.logprobs == Some(true) {
+        *wanted = top.or(*wanted).or(Some(0));
+    } else if let Some(field) = body.top_logprobs.filter(|_| top > Some(0)) {
+        return Err(field.invalid("needs `logprobs` to be true"));
+    }
     Ok((generation, call_style))
 }
 
@@ -77,41 +105,49 @@ enum CallStyle {
 }
 
 impl CallStyle {
-    fn finish_reason(self, reason: Reason) -> &'static str {
+    fn finish_reason(self, reason: Reason) -> FinishReason {
         match (self, reason) {
-            (Self::Function, Reason::ToolCalls) => "function_call",
-            _ => finish_reason(reason),
+            (Self::Function, Reason::ToolCalls) => FinishReason::FunctionCall,
+            _ => reason.into(),
         }
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline, rename = "ChatCompletion")]
 struct Whole<'a> {
     index: usize,
     message: Message<'a>,
     logprobs: Option<Logprobs<'a>>,
-    finish_reason: &'static str,
+    finish_reason: FinishReason,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "ChatMessage")]
 struct Message<'a> {
+    #[schemars(extend("const" = "assistant"))]
     role: &'static str,
+    /// Null if the answer has only tool calls.
     content: Option<&'a str>,
     refusal: (),
     #[serde(flatten)]
     extras: Extras<'a>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, JsonSchema)]
+#[schemars(inline, rename = "ChatCompletionChunk")]
 struct Part<'a> {
     index: usize,
     delta: Delta<'a>,
     logprobs: Option<Logprobs<'a>>,
-    finish_reason: Option<&'static str>,
+    finish_reason: Option<FinishReason>,
 }
 
-#[derive(Default, Serialize)]
+/// What a choice has gained since its last chunk.
+#[derive(Default, Serialize, JsonSchema)]
+#[schemars(rename = "ChatDelta")]
 struct Delta<'a> {
+    /// Only a choice's first chunk has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     role: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -120,18 +156,22 @@ struct Delta<'a> {
     extras: Extras<'a>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default, Serialize, JsonSchema)]
 struct Extras<'a> {
+    /// The model's thinking.
     #[serde(skip_serializing_if = "str::is_empty")]
     reasoning_content: &'a str,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tool_calls: Vec<ToolCall<'a>>,
+    /// Replaces `tool_calls` if the request has `functions`.
     #[serde(skip_serializing_if = "Option::is_none")]
     function_call: Option<Function<'a>>,
 }
 
-#[derive(Serialize)]
+/// A call, or in a stream a piece of one. Only the first piece has `id`, `type` and the name.
+#[derive(Serialize, JsonSchema)]
 struct ToolCall<'a> {
+    /// In a stream, the call that this piece belongs to.
     #[serde(skip_serializing_if = "Option::is_none")]
     index: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -141,14 +181,17 @@ struct ToolCall<'a> {
     function: Function<'a>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "FunctionCall")]
 struct Function<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     name: Option<&'a str>,
+    /// The arguments' JSON, or in a stream a piece of it.
     arguments: &'a str,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "ChatLogprobs")]
 struct Logprobs<'a> {
     content: Entries<'a>,
     refusal: (),

@@ -4,15 +4,21 @@ use std::ops::Range;
 
 use axum::{Extension, body::Body, response::Response};
 use drover_proto::v1::generate_request::Prompt;
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::Called;
 use crate::{
     api::{
         error::{ApiError, Result},
         limits,
-        reply::{self, Chunks, Completion, Encoder, Frames, finish_reason, logprobs::Columns},
-        request::{self, Object, Shape, unsupported},
+        openapi::Endpoint,
+        reply::{self, Chunks, Completion, Encoder, FinishReason, Frames, logprobs::Columns},
+        request::{
+            self, Inputs, Lazy, Object,
+            generation::{self, TopLogprobs},
+            optional, unsupported,
+        },
     },
     inference::{Event, GenerationParams, Run},
 };
@@ -20,7 +26,43 @@ use crate::{
 const ID_PREFIX: &str = "cmpl-";
 const OBJECT: &str = "text_completion";
 
-pub(crate) async fn create(Extension(call): Called, body: Body) -> Result<Response> {
+const REFUSED: &[unsupported::Table] = &[unsupported::PLAIN_PROMPT, unsupported::GENERATION];
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(transform = unsupported::describe(REFUSED))]
+struct CompletionRequest<'a> {
+    /// A text, a list of token ids, or a list of either. Control tokens in a text are read as
+    /// tokens.
+    #[serde(borrow)]
+    prompt: Inputs<'a, { limits::CHOICES }>,
+    #[serde(rename = "..generation")]
+    #[schemars(flatten)]
+    generation: generation::Fields<'a>,
+    /// Puts the prompt before each choice.
+    echo: Option<bool>,
+    /// Asks for log probabilities, with this many alternatives. As in chat, `true` takes their
+    /// number from `top_logprobs`.
+    logprobs: Option<Logprobs>,
+    /// Is read only if `logprobs` is a boolean.
+    top_logprobs: Option<Lazy<'a, TopLogprobs>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(expecting = "a whole number or a boolean")]
+#[schemars(untagged, inline)]
+enum Logprobs {
+    Number(TopLogprobs),
+    Bool(bool),
+}
+
+pub(crate) fn endpoint() -> Endpoint {
+    Endpoint::post(create, "Continue a text")
+        .request::<CompletionRequest>()
+        .reply::<Completion<Text>>()
+        .events::<Completion<Text>>()
+}
+
+async fn create(Extension(call): Called, body: Body) -> Result<Response> {
     let (request, params) = request::read(&call, body, parse).await?;
     let mut run = Run::start(request, params).await?;
     let mut choices: Vec<_> = (0..run.choices())
@@ -39,32 +81,31 @@ pub(crate) async fn create(Extension(call): Called, body: Body) -> Result<Respon
     Ok(Completion::respond(ID_PREFIX, OBJECT, &run, &choices))
 }
 
-fn parse(body: &Object) -> Result<GenerationParams> {
-    unsupported::check(body, unsupported::PLAIN_PROMPT)?;
-    let inputs = request::inputs(body.require("prompt")?, limits::CHOICES)?;
-    let mut generation =
-        request::generation(body, inputs.into_iter().map(Prompt::Input).collect())?;
+fn parse(object: &Object) -> Result<GenerationParams> {
+    unsupported::check(object, REFUSED)?;
+    let body: CompletionRequest = object.parse()?;
+    let prompts = request::inputs(body.prompt)?.into_iter().map(Prompt::Input);
+    let mut generation = body.generation.into_params(prompts.collect())?;
     let settings = &mut generation.settings;
-    settings.echo = body.flag("echo", false)?;
-    let top = match body.get("logprobs") {
-        // The chat API's spelling, which some clients send here too.
-        Some(flag) if flag.shape() == Shape::Bool => {
-            let top = body.read("top_logprobs", request::top_logprobs)?;
-            flag.bool()?.then_some(top.unwrap_or(0))
-        }
-        count => count.map(request::top_logprobs).transpose()?,
+    settings.echo = body.echo == Some(true);
+    let top = match body.logprobs {
+        Some(Logprobs::Number(count)) => Some(count.0),
+        Some(Logprobs::Bool(on)) => on.then_some(optional(body.top_logprobs)?.map_or(0, |it| it.0)),
+        None => None,
     };
     settings.top_logprobs = top.or(settings.top_logprobs);
     Ok(generation)
 }
 
 /// A choice, or in a stream what it has gained since its last chunk.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline, rename = "TextCompletion")]
 struct Text {
+    /// Choice `i` of prompt `p` has the index `p * n + i`.
     index: usize,
     text: String,
     logprobs: Option<Columns>,
-    finish_reason: Option<&'static str>,
+    finish_reason: Option<FinishReason>,
 }
 
 impl Text {
@@ -107,7 +148,7 @@ fn apply(choices: &mut [Text], event: Event) -> Range<usize> {
             index..index + 1
         }
         Event::Finished(index, reason) => {
-            choices[index].finish_reason = Some(finish_reason(reason));
+            choices[index].finish_reason = Some(reason.into());
             index..index + 1
         }
     }

@@ -7,15 +7,18 @@ use axum::{
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
 use drover_proto::v1::{EmbedReply, EmbedRequest, Embedding};
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::{Called, PromptUsage, Truncated};
 use crate::api::{
     error::Result,
     guard::Call,
-    limits, off_thread, reply,
+    limits, off_thread,
+    openapi::Endpoint,
+    reply,
     request::{
-        self, Object, truncation,
+        self, Inputs, Integer, Lazy, Object, optional, truncation,
         unsupported::{self, Off},
     },
 };
@@ -23,6 +26,8 @@ use crate::api::{
 const FINGERPRINT: &str = "x-drover-fingerprint";
 /// Writing out more vectors than this would hold up other connections.
 const INLINE_VECTORS: usize = 16;
+
+const REFUSED: &[unsupported::Table] = &[unsupported::POOLING, UNSUPPORTED];
 
 const UNSUPPORTED: unsupported::Table = &[
     // Cohere, Jina and Voyage
@@ -46,8 +51,39 @@ const UNSUPPORTED: unsupported::Table = &[
     ("use_activation", Off::Is("true")),
 ];
 
-#[derive(Serialize)]
+#[derive(Deserialize, JsonSchema)]
+#[schemars(transform = unsupported::describe(REFUSED))]
+struct EmbeddingRequest<'a> {
+    /// A text, a list of token ids, or a list of either. Either this or `content` is required.
+    #[serde(borrow)]
+    input: Option<Inputs<'a, { limits::BATCH_INPUTS }>>,
+    /// llama-server's spelling of `input`.
+    content: Option<Inputs<'a, { limits::BATCH_INPUTS }>>,
+    /// Keeps this many leading values of each vector, normalized again.
+    dimensions: Option<Lazy<'a, Dimensions>>,
+    /// The same as `dimensions`.
+    output_dimension: Option<Lazy<'a, Dimensions>>,
+    /// `base64` gives each vector as little-endian 32-bit floats, in Base64.
+    encoding_format: Option<Encoding>,
+    #[serde(rename = "..truncation")]
+    #[schemars(flatten)]
+    truncation: truncation::Fields<'a>,
+}
+
+type Dimensions = Integer<u32, 1, { u32::MAX as _ }>;
+
+#[derive(PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case", expecting = "float or base64")]
+#[schemars(inline)]
+enum Encoding {
+    Float,
+    Base64,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "EmbeddingList")]
 struct List {
+    #[schemars(extend("const" = "list"))]
     object: &'static str,
     model: String,
     /// Vectors can be compared only with those of the same fingerprint.
@@ -56,16 +92,20 @@ struct List {
     usage: PromptUsage,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Embedding")]
 struct Item {
+    #[schemars(extend("const" = "embedding"))]
     object: &'static str,
+    /// The input's position in the request.
     index: usize,
     embedding: Vector,
     #[serde(skip_serializing_if = "Option::is_none")]
     truncated: Option<Truncated>,
 }
 
-#[derive(Serialize)]
+/// A vector of length 1.
+#[derive(Serialize, JsonSchema)]
 #[serde(untagged)]
 enum Vector {
     Floats(Vec<f32>),
@@ -74,7 +114,8 @@ enum Vector {
 }
 
 /// llama-server gives each input a list of vectors, which pooling makes one long.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "NativeEmbedding")]
 struct NativeItem {
     index: usize,
     embedding: [Vec<f32>; 1],
@@ -91,7 +132,18 @@ struct Embedded {
     base64: bool,
 }
 
-pub(crate) async fn create(Extension(call): Called, body: Body) -> Result<Response> {
+pub(crate) fn endpoint() -> Endpoint {
+    let post = Endpoint::post(create, "Embed texts");
+    post.request::<EmbeddingRequest>().reply::<List>()
+}
+
+pub(crate) fn native_endpoint() -> Endpoint {
+    let post = Endpoint::post(create_native, "Embed texts, in llama-server's shape");
+    post.request::<EmbeddingRequest>()
+        .reply::<Vec<NativeItem>>()
+}
+
+async fn create(Extension(call): Called, body: Body) -> Result<Response> {
     embed(&call, body, |embedded, reply| {
         let item = |(index, embedding)| Item {
             object: "embedding",
@@ -110,7 +162,7 @@ pub(crate) async fn create(Extension(call): Called, body: Body) -> Result<Respon
     .await
 }
 
-pub(crate) async fn create_native(Extension(call): Called, body: Body) -> Result<Response> {
+async fn create_native(Extension(call): Called, body: Body) -> Result<Response> {
     embed(&call, body, |embedded, reply| {
         let item = |(index, Embedding { values })| NativeItem {
             index,
@@ -143,31 +195,17 @@ async fn embed(call: &Call, body: Body, write: Writer) -> Result<Response> {
     })
 }
 
-fn parse(body: &Object) -> Result<(EmbedRequest, truncation::Options, bool)> {
-    unsupported::check(body, unsupported::POOLING)?;
-    unsupported::check(body, UNSUPPORTED)?;
-    let input = body
-        .any(&["input", "content"])
-        .map_or_else(|| body.require("input"), Ok)?;
-    let dimensions = body.any(&["dimensions", "output_dimension"]);
+fn parse(object: &Object) -> Result<(EmbedRequest, truncation::Options, bool)> {
+    unsupported::check(object, REFUSED)?;
+    let body: EmbeddingRequest = object.parse()?;
     let request = EmbedRequest {
         envelope: None,
         truncation: None,
-        inputs: request::inputs(input, limits::BATCH_INPUTS)?,
-        dimensions: dimensions
-            .map(|field| field.integer(1..=u32::MAX))
-            .transpose()?,
+        inputs: request::inputs(object.required("input", body.input.or(body.content))?)?,
+        dimensions: optional(body.dimensions.or(body.output_dimension))?.map(|it| it.0),
     };
-    let base64 = body.read("encoding_format", |field| match field.string()?.as_str() {
-        "float" => Ok(false),
-        "base64" => Ok(true),
-        _ => Err(field.invalid("must be float or base64")),
-    })?;
-    Ok((
-        request,
-        truncation::Options::parse(body)?,
-        base64.unwrap_or(false),
-    ))
+    let base64 = body.encoding_format == Some(Encoding::Base64);
+    Ok((request, body.truncation.options()?, base64))
 }
 
 impl Vector {

@@ -4,6 +4,7 @@ pub(crate) mod chat;
 pub(crate) mod completion;
 pub(crate) mod embeddings;
 pub(crate) mod info;
+pub(crate) mod models;
 pub(crate) mod native;
 pub(crate) mod rerank;
 pub(crate) mod responses;
@@ -12,6 +13,8 @@ pub(crate) mod tokens;
 use std::sync::Arc;
 
 use drover_proto::v1;
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::guard::Call;
 
@@ -19,7 +22,7 @@ use super::guard::Call;
 type Called = axum::Extension<Arc<Call>>;
 
 /// The usage of a request that generates nothing.
-#[derive(serde::Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct PromptUsage {
     prompt_tokens: u32,
     total_tokens: u32,
@@ -35,7 +38,7 @@ impl PromptUsage {
 }
 
 /// What an item of a reply says if its input was cut.
-#[derive(Clone, Copy, serde::Serialize)]
+#[derive(Clone, Copy, Serialize, JsonSchema)]
 struct Truncated {
     /// Null if the text was so long that its rest was not read.
     input_tokens: Option<u32>,

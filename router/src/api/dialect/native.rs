@@ -2,23 +2,50 @@
 
 use axum::{Extension, body::Body, response::Response};
 use drover_proto::v1::{Input, finished::Reason, generate_request::Prompt, input::Kind};
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::Called;
 use crate::{
     api::{
         error::{ApiError, Result},
         limits,
+        openapi::{Either, Endpoint},
         reply::{self, Encoder, Frames, logprobs::Entries},
         request::{
-            self, Object,
+            self, Inputs, Object, generation,
             unsupported::{self, Off},
         },
     },
     inference::{Choice, Event, GenerationParams, Piece, Report, Run, Timings},
 };
 
-pub(crate) async fn completion(Extension(call): Called, body: Body) -> Result<Response> {
+const REFUSED: &[unsupported::Table] = &[
+    unsupported::PLAIN_PROMPT,
+    &[("echo", Off::Is("false"))],
+    unsupported::GENERATION,
+];
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(transform = unsupported::describe(REFUSED))]
+struct NativeCompletionRequest<'a> {
+    /// A text, a list of token ids, or a list of either. Control tokens in a text are read as
+    /// tokens.
+    #[serde(borrow)]
+    prompt: Inputs<'a, { limits::CHOICES }>,
+    #[serde(rename = "..generation")]
+    #[schemars(flatten)]
+    generation: generation::Fields<'a>,
+}
+
+pub(crate) fn endpoint() -> Endpoint {
+    Endpoint::post(completion, "Continue a text, in llama-server's shape")
+        .request::<NativeCompletionRequest>()
+        .reply::<Either<Part, Vec<Part>>>()
+        .events::<Part>()
+}
+
+async fn completion(Extension(call): Called, body: Body) -> Result<Response> {
     let (request, params) = request::read(&call, body, parse).await?;
     let prompts: Vec<_> = params.prompts.iter().map(Given::new).collect();
     let mut run = Run::start(request, params).await?;
@@ -40,16 +67,17 @@ pub(crate) async fn completion(Extension(call): Called, body: Body) -> Result<Re
     })
 }
 
-fn parse(body: &Object) -> Result<GenerationParams> {
-    unsupported::check(body, unsupported::PLAIN_PROMPT)?;
-    unsupported::check(body, &[("echo", Off::Is("false"))])?;
-    let inputs = request::inputs(body.require("prompt")?, limits::CHOICES)?;
-    request::generation(body, inputs.into_iter().map(Prompt::Input).collect())
+fn parse(object: &Object) -> Result<GenerationParams> {
+    unsupported::check(object, REFUSED)?;
+    let body: NativeCompletionRequest = object.parse()?;
+    let prompts = request::inputs(body.prompt)?.into_iter().map(Prompt::Input);
+    body.generation.into_params(prompts.collect())
 }
 
 /// A prompt as the client sent it.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(untagged)]
+#[schemars(inline)]
 enum Given {
     Text(String),
     Tokens(Vec<u32>),
@@ -68,28 +96,36 @@ impl Given {
 }
 
 /// A whole choice, or in a stream what it has gained.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "NativeCompletion")]
 struct Part<'a> {
     index: usize,
     content: &'a str,
     tokens: &'a [u32],
+    /// Always -1.
     id_slot: i8,
+    /// Whether the choice has ended. Only then does it have `model`, `stop_type` and the like.
     stop: bool,
+    /// The number of tokens generated so far.
     tokens_predicted: usize,
+    /// The number of tokens in the prompt.
     tokens_evaluated: u32,
+    /// Present with `n_probs`.
     #[serde(skip_serializing_if = "Option::is_none")]
     completion_probabilities: Option<Entries<'a>>,
     #[serde(flatten)]
     end: Option<End<'a>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct End<'a> {
     model: &'a str,
     prompt: &'a Given,
     has_new_line: bool,
     truncated: bool,
+    #[schemars(extend("enum" = ["eos", "word", "limit"]))]
     stop_type: &'static str,
+    /// The stop string that ended the choice, or an empty string.
     stopping_word: &'a str,
     /// The tokens in the KV cache, as llama-server counts them. The last token was never fed to the
     /// model.

@@ -2,6 +2,7 @@
 
 use axum::response::Response;
 use drover_proto::v1::finished::Reason;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Frames, json};
@@ -10,23 +11,33 @@ use crate::{
     inference::{Report, Run, Timings, UsageCounter, new_id},
 };
 
-#[derive(Serialize)]
+/// A whole reply, or a chunk of a streamed one.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "{C}")]
 pub(crate) struct Completion<'a, C> {
     id: &'a str,
+    /// `chat.completion`, `chat.completion.chunk` or `text_completion`.
     object: &'static str,
+    /// When the request began, in Unix seconds.
     created: i64,
+    /// The model's listed name.
     model: &'a str,
+    /// Replies to one seeded request are equal wherever this is equal.
     system_fingerprint: &'a str,
     choices: &'a [C],
+    /// In a stream, only the last chunk has it, and only with `stream_options.include_usage`.
     #[serde(skip_serializing_if = "Option::is_none")]
     usage: Option<Usage>,
+    /// In a stream, only the last chunk has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     timings: Option<Timings>,
+    /// In a stream, only the last chunk has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     drover: Option<&'a Report>,
 }
 
-#[derive(Serialize)]
+/// Each prompt counts once, however many choices it has.
+#[derive(Serialize, JsonSchema)]
 struct Usage {
     prompt_tokens: u64,
     completion_tokens: u64,
@@ -35,12 +46,15 @@ struct Usage {
     completion_tokens_details: CompletionDetails,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline)]
 struct PromptDetails {
+    /// The prompt tokens that came from the prefix cache.
     cached_tokens: u64,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline)]
 struct CompletionDetails {
     reasoning_tokens: u64,
 }
@@ -128,10 +142,22 @@ impl Chunks {
     }
 }
 
-pub(crate) fn finish_reason(reason: Reason) -> &'static str {
-    match reason {
-        Reason::Length => "length",
-        Reason::ToolCalls => "tool_calls",
-        Reason::Stop | Reason::Unspecified => "stop",
+/// Why a choice ended.
+#[derive(Clone, Copy, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum FinishReason {
+    Stop,
+    Length,
+    ToolCalls,
+    FunctionCall,
+}
+
+impl From<Reason> for FinishReason {
+    fn from(reason: Reason) -> Self {
+        match reason {
+            Reason::Length => Self::Length,
+            Reason::ToolCalls => Self::ToolCalls,
+            Reason::Stop | Reason::Unspecified => Self::Stop,
+        }
     }
 }

@@ -1,9 +1,12 @@
 //! Log probabilities, in the shape of the chat API and in that of the completions API.
 
-use std::{borrow::Cow, fmt::Write};
+use std::{borrow::Cow, collections::BTreeMap, fmt::Write};
 
 use drover_proto::v1::{Echo, TokenLogprob, TokenLogprobs};
+use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
+
+use crate::api::openapi::inline_schema;
 
 /// OpenAI's stand-in for minus infinity, which JSON cannot write.
 const IMPOSSIBLE: f32 = -9999.0;
@@ -15,12 +18,17 @@ fn logprob(token: &TokenLogprob) -> Option<f32> {
 /// The chat API's shape: an object for each token.
 pub(crate) struct Entries<'a>(pub &'a [TokenLogprobs]);
 
-#[derive(Serialize)]
+/// A token, with its log probability.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "TokenLogprob")]
 struct Entry<'a> {
     id: u32,
     token: Cow<'a, str>,
+    /// The token's exact bytes, which may be part of a character.
     bytes: &'a [u8],
+    /// Minus infinity is written -9999.
     logprob: f32,
+    /// The likeliest tokens at this position.
     #[serde(skip_serializing_if = "Option::is_none")]
     top_logprobs: Option<Vec<Entry<'a>>>,
 }
@@ -37,6 +45,8 @@ impl<'a> Entry<'a> {
     }
 }
 
+inline_schema!([] Entries<'_>, |types| types.subschema_for::<Vec<Entry>>());
+
 impl Serialize for Entries<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(self.0.iter().filter_map(|position| {
@@ -49,10 +59,13 @@ impl Serialize for Entries<'_> {
     }
 }
 
-/// The completions API's shape: a list for each property.
-#[derive(Default, Serialize)]
+/// Log probabilities in the completions API's shape: a list for each property.
+#[derive(Default, Serialize, JsonSchema)]
+#[schemars(rename = "TextLogprobs")]
 pub(crate) struct Columns {
+    /// Part of a character is written like `bytes:\xf0\x9f`.
     tokens: Vec<String>,
+    /// Null for an echoed prompt's first token.
     token_logprobs: Vec<Option<f32>>,
     top_logprobs: Vec<Option<Alternatives>>,
     /// In characters of the choice's text. A token that starts inside a character has its offset.
@@ -63,6 +76,8 @@ pub(crate) struct Columns {
 }
 
 struct Alternatives(Vec<(String, Option<f32>)>);
+
+inline_schema!([] Alternatives, |types| types.subschema_for::<BTreeMap<String, Option<f32>>>());
 
 impl Serialize for Alternatives {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

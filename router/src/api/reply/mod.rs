@@ -11,7 +11,7 @@ use axum::{
 use serde::Serialize;
 
 pub(crate) use self::{
-    envelope::{Chunks, Completion, finish_reason},
+    envelope::{Chunks, Completion, FinishReason},
     sse::{Encoder, Frames, stream},
 };
 

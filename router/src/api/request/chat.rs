@@ -1,90 +1,128 @@
 //! A conversation, with all else that its template sees.
 
-use drover_proto::v1::{Chat, Message, Tool, ToolChoice};
+use drover_proto::v1::{self, Chat};
+use schemars::JsonSchema;
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Field, Object, messages, tools};
+use super::{
+    AnyObject, Lazy, List, Text,
+    functions::{ToolChoice, Tools},
+    messages::{self, Message},
+    tools,
+};
 use crate::{
-    api::{error::Result, limits},
+    api::{error::Result, limits, openapi::Either},
     inference::unix_seconds,
 };
 
-/// Reads the messages, tools and template variables of a chat completion request.
-pub(crate) fn parse(body: &Object) -> Result<Chat> {
-    let turns = body.require("messages")?.not_empty()?;
-    let messages = turns.each(limits::ITEMS, |turn| messages::message(&turn.object()?))?;
-    let offer = tools::parse(body)?;
-    with_messages(
-        body,
-        messages,
-        (offer.tools, offer.choice),
-        body.get("reasoning_effort"),
-    )
+pub(crate) type Effort = Text<{ limits::SETTING_BYTES }>;
+
+/// What a chat template sees of a request.
+#[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "TemplateRequest")]
+pub(crate) struct Conversation<'a> {
+    /// The conversation so far. A final assistant message is continued.
+    #[serde(borrow)]
+    messages: List<Lazy<'a, Message<'a>>, { limits::ITEMS }, 1>,
+    #[serde(rename = "..tools")]
+    #[schemars(flatten)]
+    tools: tools::Fields<'a>,
+    /// The older form of `tools`. The reply then has one `function_call`.
+    pub functions: Option<Tools<'a>>,
+    /// The older form of `tool_choice`.
+    function_call: Option<Lazy<'a, ToolChoice<'a>>>,
+    /// The template's variable of that name. `none` sets `enable_thinking` to false instead.
+    reasoning_effort: Option<Effort>,
+    #[serde(rename = "..template")]
+    #[schemars(flatten)]
+    template: TemplateFields<'a>,
 }
 
-pub(crate) fn with_messages(
-    body: &Object,
-    messages: Vec<Message>,
-    (tools, tool_choice): (Vec<Tool>, ToolChoice),
-    effort: Option<Field>,
-) -> Result<Chat> {
-    let omit_generation_prompt = omits_generation_prompt(body, &messages)?;
-    Ok(Chat {
-        messages,
-        tools,
-        tool_choice: Some(tool_choice),
-        template_kwargs_json: template_variables(body, effort)?,
-        unix_seconds: unix_seconds(),
-        omit_generation_prompt,
-    })
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct TemplateFields<'a> {
+    /// `false` leaves out the opening of the assistant's turn.
+    add_generation_prompt: Option<bool>,
+    /// `true` continues a final assistant message although `add_generation_prompt` is `false`.
+    /// llama-server's `"content"` means the same.
+    #[serde(borrow)]
+    continue_final_message: Option<Lazy<'a, Either<bool, String>>>,
+    /// Further variables for the template.
+    chat_template_kwargs: Option<Lazy<'a, AnyObject>>,
 }
 
-/// Workers continue a final assistant message unless the generation prompt is left out. vLLM's
-/// clients ask for that with `continue_final_message`, and must turn the prompt off beside it.
-fn omits_generation_prompt(body: &Object, messages: &[Message]) -> Result<bool> {
-    let adds = body.read("add_generation_prompt", Field::bool)?;
-    let ends_with_assistant = messages.last().is_some_and(|last| last.role == "assistant");
-    let field = match body.get("continue_final_message") {
-        Some(field) if field.raw() != "false" => field,
-        Some(field) if ends_with_assistant && adds == Some(true) => {
-            return Err(field.unsupported(
-                "a final assistant message is continued; to have a new turn, end with the user's",
-            ));
+impl Conversation<'_> {
+    pub(crate) fn into_chat(self) -> Result<Chat> {
+        let turns = self.messages.0.into_iter();
+        let turns = turns.map(|turn| messages::message(&turn.object()?));
+        let turns = turns.collect::<Result<_>>()?;
+        let tools = self.tools.or_older(self.functions, self.function_call)?;
+        let offer = tools.offer(false)?;
+        let effort = self.reasoning_effort;
+        self.template.chat(turns, offer.tools, offer.choice, effort)
+    }
+}
+
+impl TemplateFields<'_> {
+    pub(crate) fn chat(
+        &self,
+        messages: Vec<v1::Message>,
+        tools: Vec<v1::Tool>,
+        tool_choice: v1::ToolChoice,
+        effort: Option<Effort>,
+    ) -> Result<Chat> {
+        Ok(Chat {
+            omit_generation_prompt: self.omits_generation_prompt(&messages)?,
+            messages,
+            tools,
+            tool_choice: Some(tool_choice),
+            template_kwargs_json: self.variables(effort)?,
+            unix_seconds: unix_seconds(),
+        })
+    }
+
+    /// Workers continue a final assistant message unless the generation prompt is left out. vLLM's
+    /// clients ask for that with `continue_final_message`, and must turn the prompt off beside it.
+    fn omits_generation_prompt(&self, messages: &[v1::Message]) -> Result<bool> {
+        let adds = self.add_generation_prompt;
+        let ends_with_assistant = messages.last().is_some_and(|last| last.role == "assistant");
+        let field = match self.continue_final_message {
+            Some(field) if field.raw() != "false" => field,
+            Some(field) if ends_with_assistant && adds == Some(true) => {
+                return Err(field.unsupported(
+                    "a final assistant message is continued; to have a new turn, end with the user's",
+                ));
+            }
+            _ => return Ok(adds == Some(false)),
+        };
+        if !matches!(field.raw(), "true" | r#""content""#) {
+            Err(field.invalid("must be true or false"))
+        } else if adds == Some(true) {
+            Err(field.invalid("cannot be combined with `add_generation_prompt`"))
+        } else if !ends_with_assistant {
+            Err(field.invalid("needs the last message to be the assistant's"))
+        } else {
+            Ok(false)
         }
-        _ => return Ok(adds == Some(false)),
-    };
-    // llama-server also takes the name of the part to continue.
-    if !matches!(field.raw(), "true" | r#""content""#) {
-        Err(field.invalid("must be true or false"))
-    } else if adds == Some(true) {
-        Err(field.invalid("cannot be combined with `add_generation_prompt`"))
-    } else if !ends_with_assistant {
-        Err(field.invalid("needs the last message to be the assistant's"))
-    } else {
-        Ok(false)
     }
-}
 
-/// The chat template's variables, as JSON. Reasoning effort is among them, under the names that
-/// templates use.
-fn template_variables(body: &Object, effort: Option<Field>) -> Result<String> {
-    let mut variables = Map::new();
-    if let Some(field) = effort {
-        let effort = field.at_most(limits::SETTING_BYTES)?.string()?;
-        match effort.as_str() {
-            "none" => variables.insert("enable_thinking".into(), false.into()),
-            _ => variables.insert("reasoning_effort".into(), effort.into()),
-        };
+    /// The chat template's variables, as JSON. Reasoning effort is among them, under the names
+    /// that templates use.
+    fn variables(&self, effort: Option<Effort>) -> Result<String> {
+        let mut variables = Map::from_iter(effort.map(|Text(effort)| match effort.as_str() {
+            "none" => ("enable_thinking".into(), false.into()),
+            _ => ("reasoning_effort".into(), effort.into()),
+        }));
+        if let Some(field) = self.chat_template_kwargs {
+            let Value::Object(given) = field.tree()? else {
+                return Err(field.invalid("must be an object"));
+            };
+            variables.extend(given);
+        }
+        Ok(if variables.is_empty() {
+            String::new()
+        } else {
+            Value::Object(variables).to_string()
+        })
     }
-    if let Some(field) = body.get("chat_template_kwargs") {
-        let Value::Object(given) = field.tree()? else {
-            return Err(field.invalid("must be an object"));
-        };
-        variables.extend(given);
-    }
-    Ok(if variables.is_empty() {
-        String::new()
-    } else {
-        Value::Object(variables).to_string()
-    })
 }

@@ -1,4 +1,4 @@
-//! A reader of JSON whose errors name the field at fault.
+//! A body as slices of its text, from which `de` reads the request types.
 //!
 //! Values stay slices of the body until they are asked for. So unknown fields cost no memory,
 //! schemas keep their order and their digits, and a field's path is worked out, from where its
@@ -8,6 +8,7 @@ use std::{
     borrow::Cow,
     fmt::{self, Display},
     ops::RangeInclusive,
+    str::FromStr,
 };
 
 use serde::{
@@ -22,16 +23,20 @@ use crate::api::{
     limits,
 };
 
+/// A value, or the end of a sentence that says what is wrong with its field.
+type Checked<T> = std::result::Result<T, String>;
+
 /// A value somewhere in a body.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename = "$Field")]
 pub(crate) struct Field<'a> {
-    body: &'a str,
-    text: &'a str,
+    pub(super) body: &'a str,
+    pub(super) text: &'a str,
 }
 
 /// An object, in which a null counts as absent and the last of equal keys wins.
 pub(crate) struct Object<'a> {
-    field: Field<'a>,
+    pub(super) field: Field<'a>,
     members: Vec<(Cow<'a, str>, Field<'a>)>,
 }
 
@@ -45,8 +50,16 @@ pub(crate) enum Shape {
     Object,
 }
 
+impl Shape {
+    pub(super) const NAMES: [&str; 6] = ["Null", "Bool", "Number", "String", "List", "Object"];
+
+    pub(super) fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
+}
+
 impl<'a> Object<'a> {
-    pub(crate) fn parse(bytes: &'a [u8]) -> Result<Self> {
+    pub(crate) fn from_body(bytes: &'a [u8]) -> Result<Self> {
         let invalid = |problem: String| {
             ApiError::bad_request("invalid_json", format!("The request's body {problem}."))
         };
@@ -73,33 +86,9 @@ impl<'a> Object<'a> {
         (field.shape() != Shape::Null).then_some(*field)
     }
 
-    /// The first of several spellings that is present.
-    pub(crate) fn any(&self, keys: &[&str]) -> Option<Field<'a>> {
-        keys.iter().find_map(|key| self.get(key))
-    }
-
-    pub(crate) fn read<T>(
-        &self,
-        key: &str,
-        how: impl FnOnce(Field<'a>) -> Result<T>,
-    ) -> Result<Option<T>> {
-        self.get(key).map(how).transpose()
-    }
-
-    pub(crate) fn flag(&self, key: &str, default: bool) -> Result<bool> {
-        Ok(self.read(key, Field::bool)?.unwrap_or(default))
-    }
-
-    pub(crate) fn require(&self, key: &str) -> Result<Field<'a>> {
-        self.get(key).ok_or_else(|| {
-            let path = format!("{}.{key}", self.field.path());
-            let path = path.trim_start_matches('.');
-            ApiError::bad_request(
-                "missing_required_parameter",
-                format!("`{path}` is required."),
-            )
-            .with_param(path)
-        })
+    /// Unwraps a field that is required only in some cases, or that has several spellings.
+    pub(crate) fn required<T>(&self, key: &str, field: Option<T>) -> Result<T> {
+        field.ok_or_else(|| self.field.missing(key))
     }
 
     pub(crate) fn members(&self) -> impl Iterator<Item = (&str, Field<'a>)> {
@@ -139,17 +128,21 @@ impl<'a> Field<'a> {
     }
 
     pub(crate) fn not_empty(self) -> Result<Self> {
-        if self.is_empty() {
-            return Err(self.invalid("must not be empty"));
-        }
-        Ok(self)
+        let checked = self.check_size(1, usize::MAX);
+        checked.map(|()| self).map_err(|why| self.invalid(why))
     }
 
     pub(crate) fn at_most(self, bytes: usize) -> Result<Self> {
-        if self.inside().is_some_and(|text| text.len() > bytes) {
-            return Err(self.invalid(format_args!("is over the limit of {bytes} bytes")));
+        let checked = self.check_size(0, bytes);
+        checked.map(|()| self).map_err(|why| self.invalid(why))
+    }
+
+    pub(super) fn check_size(self, least: usize, most: usize) -> Checked<()> {
+        match self.inside().map(str::len) {
+            Some(bytes) if bytes < least => Err("must not be empty".into()),
+            Some(bytes) if bytes > most => Err(format!("is over the limit of {most} bytes")),
+            _ => Ok(()),
         }
-        Ok(self)
     }
 
     pub(crate) fn bool(self) -> Result<bool> {
@@ -159,27 +152,33 @@ impl<'a> Field<'a> {
     }
 
     pub(crate) fn string(self) -> Result<String> {
-        if self.shape() != Shape::String {
-            return Err(self.invalid("must be a string"));
-        }
-        serde_json::from_str(self.text)
-            .map_err(|_| self.invalid("holds half of a UTF-16 surrogate pair"))
+        self.check_string().map_err(|why| self.invalid(why))
     }
 
-    pub(crate) fn number(self, range: RangeInclusive<f32>) -> Result<f32> {
-        let number = self
-            .text
-            .parse()
-            .ok()
-            .filter(|number| range.contains(number));
-        number.ok_or_else(|| {
-            let (least, most) = range.into_inner();
-            self.invalid(format_args!("must be a number from {least} to {most}"))
-        })
+    pub(super) fn check_string(self) -> Checked<String> {
+        if self.shape() != Shape::String {
+            return Err("must be a string".into());
+        }
+        serde_json::from_str(self.text).map_err(|_| "holds half of a UTF-16 surrogate pair".into())
+    }
+
+    pub(super) fn check_number<T>(self, range: RangeInclusive<T>) -> Checked<T>
+    where
+        T: FromStr + PartialOrd + Display,
+    {
+        let number = self.text.parse().ok().filter(|it| range.contains(it));
+        number.ok_or_else(|| format!("must be a number from {} to {}", range.start(), range.end()))
+    }
+
+    pub(crate) fn integer<T>(self, range: RangeInclusive<T>) -> Result<T>
+    where
+        T: TryFrom<i128> + PartialOrd + Display,
+    {
+        self.check_integer(range).map_err(|why| self.invalid(why))
     }
 
     /// Also takes `16.0`, which is how some languages write 16.
-    pub(crate) fn integer<T>(self, range: RangeInclusive<T>) -> Result<T>
+    pub(super) fn check_integer<T>(self, range: RangeInclusive<T>) -> Checked<T>
     where
         T: TryFrom<i128> + PartialOrd + Display,
     {
@@ -190,9 +189,7 @@ impl<'a> Field<'a> {
         let whole = whole.and_then(|whole| T::try_from(whole).ok());
         whole.filter(|whole| range.contains(whole)).ok_or_else(|| {
             let (least, most) = range.into_inner();
-            self.invalid(format_args!(
-                "must be a whole number from {least} to {most}"
-            ))
+            format!("must be a whole number from {least} to {most}")
         })
     }
 
@@ -203,14 +200,6 @@ impl<'a> Field<'a> {
         serde_json::Deserializer::from_str(self.text)
             .deserialize_seq(Items(self.body, limit))
             .map_err(|_| self.invalid(format_args!("is over the limit of {limit} items")))
-    }
-
-    pub(crate) fn each<T>(
-        self,
-        limit: usize,
-        how: impl FnMut(Self) -> Result<T>,
-    ) -> Result<Vec<T>> {
-        self.list(limit)?.into_iter().map(how).collect()
     }
 
     pub(crate) fn object(self) -> Result<Object<'a>> {
@@ -234,6 +223,14 @@ impl<'a> Field<'a> {
         self.error("invalid_value", problem)
     }
 
+    /// The error for an object that lacks `key`.
+    pub(crate) fn missing(self, key: &str) -> ApiError {
+        let path = format!("{}.{key}", self.path());
+        let path = path.trim_start_matches('.');
+        let message = format!("`{path}` is required.");
+        ApiError::bad_request("missing_required_parameter", message).with_param(path)
+    }
+
     pub(crate) fn unsupported(self, advice: impl Display) -> ApiError {
         self.error(
             "unsupported_parameter",
@@ -251,7 +248,7 @@ impl<'a> Field<'a> {
         ApiError::bad_request(code, format!("`{path}` {problem}.")).with_param(path)
     }
 
-    fn unreadable(self, error: &serde_json::Error) -> ApiError {
+    pub(super) fn unreadable(self, error: &serde_json::Error) -> ApiError {
         self.invalid(format_args!("cannot be read: {error}"))
     }
 

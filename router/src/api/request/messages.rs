@@ -1,89 +1,172 @@
 //! The turns of a conversation.
 
-use drover_proto::v1::{Message, ToolCall};
+use drover_proto::v1;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
-use super::{
-    Field, Object, Shape, tools,
-    unsupported::{self, Off},
-};
-use crate::api::{error::Result, limits};
+use super::{AnyObject, Field, Lazy, Object, Shape, functions::Nested, optional, unsupported::Off};
+use crate::api::{error::Result, openapi::Either};
 
-pub(crate) fn message(turn: &Object) -> Result<Message> {
-    unsupported::check(turn, &[("audio", Off::Absent), ("images", Off::Empty)])?;
-    let role = role(turn.require("role")?)?;
-    let mut message = Message {
+/// One turn of a conversation.
+#[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "RequestMessage")]
+pub(crate) struct Message<'a> {
+    /// Not supported: leave it out.
+    #[serde(borrow)]
+    audio: Option<Field<'a>>,
+    /// Not supported: leave it out.
+    images: Option<Field<'a>>,
+    /// `developer` is read as `system`, and `function` as `tool`.
+    role: Role,
+    /// Required, except from the assistant.
+    content: Option<Lazy<'a, Content<'a>>>,
+    /// The speaker's name, for the template.
+    name: Option<String>,
+    /// The call that a tool's message answers.
+    tool_call_id: Option<String>,
+    /// The calls that the assistant made.
+    tool_calls: Option<Lazy<'a, Vec<Call<'a>>>>,
+    /// The older form of `tool_calls`.
+    function_call: Option<Call<'a>>,
+    /// The assistant's thinking.
+    reasoning_content: Option<Lazy<'a, String>>,
+    /// The same as `reasoning_content`.
+    reasoning: Option<Lazy<'a, String>>,
+    /// Stands in for the assistant's `content`.
+    refusal: Option<Lazy<'a, Content<'a>>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(
+    rename_all = "snake_case",
+    expecting = "system, developer, user, assistant or tool"
+)]
+#[schemars(inline)]
+enum Role {
+    System,
+    Developer,
+    User,
+    Assistant,
+    Tool,
+    Function,
+}
+
+/// A string, or a list of text parts, which become its lines.
+#[derive(Deserialize, JsonSchema)]
+#[serde(expecting = "a string or a list of text parts")]
+#[schemars(untagged)]
+pub(crate) enum Content<'a> {
+    String(String),
+    List(#[serde(borrow)] Vec<Lazy<'a, Either<String, TextPart<'a>>>>),
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct TextPart<'a> {
+    /// `text`, `input_text`, `output_text`, `reasoning_text`, `summary_text` or `refusal`. Images,
+    /// audio and files are refused.
+    #[serde(rename = "type", borrow)]
+    kind: Lazy<'a, String>,
+    /// Required, except in a refusal.
+    text: Option<Lazy<'a, String>>,
+    refusal: Option<Lazy<'a, String>>,
+}
+
+type Call<'a> = Lazy<'a, Either<EarlierCall<'a>, Invocation<'a>>>;
+pub(crate) type Arguments<'a> = Lazy<'a, Either<String, AnyObject>>;
+
+/// A tool call that the assistant made in an earlier turn.
+#[derive(Deserialize, JsonSchema)]
+struct EarlierCall<'a> {
+    id: Option<String>,
+    #[serde(rename = "..nested", borrow)]
+    #[schemars(flatten)]
+    nested: Nested<'a, Invocation<'a>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Invocation<'a> {
+    name: String,
+    /// An object, or its JSON as a string.
+    #[serde(borrow)]
+    arguments: Option<Arguments<'a>>,
+}
+
+pub(crate) fn message(object: &Object) -> Result<v1::Message> {
+    let turn: Message = object.parse()?;
+    Off::Absent.check(turn.audio)?;
+    Off::Empty.check(turn.images)?;
+    let role = match turn.role {
+        Role::System | Role::Developer => "system",
+        Role::User => "user",
+        Role::Assistant => "assistant",
+        Role::Tool | Role::Function => "tool",
+    };
+    let mut message = v1::Message {
         role: role.into(),
-        name: turn.read("name", Field::string)?,
-        tool_call_id: turn.read("tool_call_id", Field::string)?,
-        ..Message::default()
+        name: turn.name,
+        tool_call_id: turn.tool_call_id,
+        ..v1::Message::default()
     };
     if role != "assistant" {
-        unsupported::check(turn, &[("tool_calls", Off::Empty)])?;
-        message.content = Some(text(turn.require("content")?)?);
+        Off::Empty.check(turn.tool_calls.map(|it| *it))?;
+        message.content = Some(text(object.required("content", turn.content)?)?);
         return Ok(message);
     }
-    let calls = turn.read("tool_calls", |calls| calls.each(limits::ITEMS, nested_call))?;
-    message.tool_calls = calls.unwrap_or_default();
-    message
-        .tool_calls
-        .extend(turn.read("function_call", nested_call)?);
-    let reasoning = turn.any(&["reasoning_content", "reasoning"]);
-    message.reasoning_content = reasoning.map(Field::string).transpose()?;
-    message.content = turn.any(&["content", "refusal"]).map(text).transpose()?;
+    let calls = optional(turn.tool_calls)?.into_iter().flatten();
+    let calls = calls.chain(turn.function_call).map(earlier_call);
+    message.tool_calls = calls.collect::<Result<_>>()?;
+    message.reasoning_content = optional(turn.reasoning_content.or(turn.reasoning))?;
+    message.content = turn.content.or(turn.refusal).map(text).transpose()?;
     if message.tool_calls.is_empty() {
         message.content.get_or_insert_default();
     }
     Ok(message)
 }
 
-fn role(field: Field) -> Result<&'static str> {
-    match field.string()?.as_str() {
-        "system" | "developer" => Ok("system"),
-        "user" => Ok("user"),
-        "assistant" => Ok("assistant"),
-        "tool" | "function" => Ok("tool"),
-        _ => Err(field.invalid("must be system, developer, user, assistant or tool")),
-    }
-}
-
-/// A string, or a list of text parts, which become its lines.
-pub(crate) fn text(field: Field) -> Result<String> {
-    match field.shape() {
-        Shape::String => field.string(),
-        Shape::List => Ok(field.each(limits::ITEMS, part)?.join("\n")),
-        _ => Err(field.invalid("must be a string or a list of text parts")),
-    }
-}
-
-fn part(field: Field) -> Result<String> {
-    if field.shape() == Shape::String {
-        return field.string();
-    }
-    let part = field.object()?;
-    let kind = part.require("type")?;
-    match kind.string()?.as_str() {
-        "text" | "input_text" | "output_text" | "reasoning_text" | "summary_text" => {
-            part.require("text")?.string()
+pub(crate) fn text<'a>(field: Lazy<'a, Content<'a>>) -> Result<String> {
+    match field.read()? {
+        Content::String(text) => Ok(text),
+        Content::List(parts) => {
+            let lines = parts.into_iter().map(part).collect::<Result<Vec<_>>>()?;
+            Ok(lines.join("\n"))
         }
-        "refusal" => part.require("refusal")?.string(),
-        _ => Err(kind.unsupported("Drover's models read only text, not images, audio or files")),
     }
 }
 
-fn nested_call(field: Field) -> Result<ToolCall> {
-    let id = field.object()?.read("id", Field::string)?;
-    call(id.unwrap_or_default(), &tools::function(field)?)
+fn part<'a>(field: Lazy<'a, Either<String, TextPart<'a>>>) -> Result<String> {
+    let (text, part) = field.split();
+    if field.shape() == Shape::String {
+        return text.read();
+    }
+    let part = part.read()?;
+    let (key, text) = match part.kind.read()?.as_str() {
+        "text" | "input_text" | "output_text" | "reasoning_text" | "summary_text" => {
+            ("text", part.text)
+        }
+        "refusal" => ("refusal", part.refusal),
+        _ => {
+            let advice = "Drover's models read only text, not images, audio or files";
+            return Err(part.kind.unsupported(advice));
+        }
+    };
+    text.ok_or_else(|| field.missing(key))?.read()
 }
 
-pub(crate) fn call(id: String, function: &Object) -> Result<ToolCall> {
-    let arguments_json = match function.get("arguments") {
-        Some(given) if given.shape() == Shape::Object => given.raw().into(),
-        Some(given) if !given.is_empty() => given.string()?,
-        _ => "{}".into(),
-    };
-    Ok(ToolCall {
-        id,
-        name: function.require("name")?.string()?,
-        arguments_json,
+fn earlier_call(field: Call) -> Result<v1::ToolCall> {
+    let (outer, flat) = field.split();
+    let outer = outer.read()?;
+    let function = outer.nested.or(flat)?.read()?;
+    Ok(v1::ToolCall {
+        id: outer.id.unwrap_or_default(),
+        name: function.name,
+        arguments_json: arguments(function.arguments)?,
     })
+}
+
+pub(crate) fn arguments(field: Option<Arguments>) -> Result<String> {
+    match field {
+        Some(given) if given.shape() == Shape::Object => Ok(given.raw().into()),
+        Some(given) if !given.is_empty() => given.split().0.read(),
+        _ => Ok("{}".into()),
+    }
 }

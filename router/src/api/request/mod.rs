@@ -1,8 +1,12 @@
 //! Reads and validates request bodies. Nothing reaches a queue without passing through here.
+//!
+//! A request is a serde type. Its doc comments are its description in the OpenAPI document.
 
 pub(crate) mod chat;
+mod de;
 pub(crate) mod format;
-mod generation;
+pub(crate) mod functions;
+pub(crate) mod generation;
 mod inputs;
 mod json;
 pub(crate) mod messages;
@@ -14,10 +18,11 @@ mod scan;
 pub(crate) mod tools;
 pub(crate) mod truncation;
 pub(crate) mod unsupported;
+mod values;
 
 pub(crate) use self::{
-    generation::{generation, top_logprobs},
-    inputs::{inputs, token_ids},
+    inputs::{Inputs, TokenIds, inputs, token_ids},
     json::{Field, Object, Shape},
-    read::read,
+    read::{Common, read},
+    values::{AnyObject, Count, Integer, Lazy, List, Number, Probability, Text, optional},
 };

@@ -1,8 +1,10 @@
 //! Turns a body into a typed request for one model.
 
 use axum::body::Body;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
-use super::Object;
+use super::{Lazy, Object, Text, optional};
 use crate::{
     api::{
         body::SMALL_BODY_BYTES,
@@ -14,6 +16,18 @@ use crate::{
     policy::{CompileTurn, unless_large},
 };
 
+/// The fields that every request has.
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct Common<'a> {
+    /// The model's listed name, file name or repository name. It may be left out if there is only
+    /// one model.
+    model: Option<Text<{ limits::MODEL_NAME_BYTES }>>,
+    /// Requests share cached prefixes only if they have the same salt.
+    // An empty one is refused, since its sender expects a prefix cache of its own.
+    #[serde(borrow)]
+    cache_salt: Option<Lazy<'a, Text<{ limits::CACHE_SALT_BYTES }, 1>>>,
+}
+
 /// Reads the body as a JSON object, whatever its content type says, and addresses the request to
 /// the model that it names.
 pub(crate) async fn read<T: Send + 'static>(
@@ -24,8 +38,10 @@ pub(crate) async fn read<T: Send + 'static>(
     let (bytes, _share) = call.app.bodies.receive(body).await?;
     let is_small = bytes.len() <= SMALL_BODY_BYTES;
     let work = move || {
-        let object = Object::parse(&bytes)?;
-        Ok::<_, ApiError>((model_name(&object)?, cache_salt(&object), parse(&object)))
+        let object = Object::from_body(&bytes)?;
+        let Common { model, cache_salt } = object.parse()?;
+        let model = model.map(|it| it.0).filter(|name| !name.is_empty());
+        Ok::<_, ApiError>((model, optional(cache_salt), parse(&object)))
     };
     let again = work.clone();
     let outcome = if is_small {
@@ -48,24 +64,6 @@ pub(crate) async fn read<T: Send + 'static>(
     // The model is looked up first, so that an invalid request is counted under its model.
     let request = call.request(model.as_deref());
     let (parsed, cache_salt, mut request) = (parsed?, cache_salt?, request?);
-    request.envelope.cache_salt = cache_salt;
+    request.envelope.cache_salt = cache_salt.map(|it| it.0).unwrap_or_default();
     Ok((request, parsed))
-}
-
-fn model_name(body: &Object) -> Result<Option<String>> {
-    let name = body.read("model", |name| {
-        name.at_most(limits::MODEL_NAME_BYTES)?.string()
-    })?;
-    Ok(name.filter(|name| !name.is_empty()))
-}
-
-/// Reads `cache_salt`. An empty salt is refused, since its sender expects a prefix cache of its
-/// own.
-fn cache_salt(body: &Object) -> Result<String> {
-    let salt = body.read("cache_salt", |salt| {
-        salt.not_empty()?
-            .at_most(limits::CACHE_SALT_BYTES)?
-            .string()
-    })?;
-    Ok(salt.unwrap_or_default())
 }

@@ -1,9 +1,13 @@
 //! How tokens are drawn.
 
-use drover_proto::v1::{LogitBias, Sampling, SequenceBreakers, logit_bias::Target};
+use std::collections::BTreeMap;
 
-use super::{Field, Object, Shape};
-use crate::api::{error::Result, limits};
+use drover_proto::v1::{LogitBias, Sampling, SequenceBreakers, logit_bias::Target};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Count, Lazy, List, Number, Text, optional};
+use crate::api::{error::Result, limits, openapi::Either};
 
 const SAMPLER_ORDER: [&str; 8] = [
     "penalties",
@@ -16,58 +20,114 @@ const SAMPLER_ORDER: [&str; 8] = [
     "temperature",
 ];
 
-pub(crate) fn parse(body: &Object) -> Result<Sampling> {
-    let number = |key, range| body.read(key, |field| field.number(range));
-    let count = |key| body.read(key, |field| field.integer(-1..=i32::MAX));
-    let repeat_penalty = body.any(&["repeat_penalty", "repetition_penalty"]);
-    let typical_p = body
-        .any(&["typical_p", "typ_p"])
-        .map(|field| field.number(0.0..=100.0));
-    let dry_multiplier = number("dry_multiplier", 0.0..=1e6)?;
-    // Clients that turn DRY off send its other settings in shapes of their own.
-    let dry = match dry_multiplier {
-        Some(0.0) => Sampling::default(),
-        _ => dry_settings(body)?,
-    };
-    let sampling = Sampling {
-        temperature: number("temperature", 0.0..=100.0)?,
-        top_p: number("top_p", 0.0..=1.0)?,
-        top_k: count("top_k")?.map(|k| k.max(0).cast_unsigned()),
-        min_p: number("min_p", 0.0..=1.0)?,
-        presence_penalty: number("presence_penalty", -2.0..=2.0)?,
-        frequency_penalty: number("frequency_penalty", -2.0..=2.0)?,
-        repeat_penalty: repeat_penalty
-            .map(|field| field.number(0.01..=100.0))
-            .transpose()?,
-        repeat_last_n: count("repeat_last_n")?,
-        logit_bias: body.read("logit_bias", logit_bias)?.unwrap_or_default(),
-        ignore_eos: body.flag("ignore_eos", false)?,
-        typical_p: typical_p.transpose()?.map(|p| p.min(1.0)),
-        xtc_probability: number("xtc_probability", 0.0..=1.0)?,
-        xtc_threshold: number("xtc_threshold", 0.0..=1.0)?,
-        dry_multiplier,
-        ..dry
-    };
-    body.read("samplers", |field| check_order(field, &sampling))?;
-    Ok(sampling)
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct Fields<'a> {
+    /// 0 always takes the likeliest token. Like the other sampling fields, it defaults to the
+    /// server's setting, then the model file's, then llama-server's.
+    temperature: Option<Number<0, 100>>,
+    /// Keeps the likeliest tokens that together have this probability.
+    top_p: Option<Number<0, 1>>,
+    /// Keeps this many of the likeliest tokens; 0 or -1 keeps all.
+    top_k: Option<Count>,
+    /// Drops tokens whose probability is under this share of the likeliest's.
+    min_p: Option<Number<0, 1>>,
+    /// Locally typical sampling; 1 is off.
+    #[serde(borrow)]
+    typical_p: Option<Lazy<'a, Number<0, 100>>>,
+    /// The same as `typical_p`.
+    typ_p: Option<Lazy<'a, Number<0, 100>>>,
+    /// Is taken from the logit of each token that has appeared.
+    presence_penalty: Option<Number<-2, 2>>,
+    /// Is taken from a token's logit for each time that it has appeared.
+    frequency_penalty: Option<Number<-2, 2>>,
+    /// Divides the logits of tokens that have appeared; 1 is off.
+    repeat_penalty: Option<Lazy<'a, Number<1, 10_000, 100>>>,
+    /// The same as `repeat_penalty`.
+    repetition_penalty: Option<Lazy<'a, Number<1, 10_000, 100>>>,
+    /// How many tokens the penalties see; -1 for all.
+    repeat_last_n: Option<Count>,
+    /// OpenAI's `{"id": bias}`, or llama.cpp's `[[id, bias]]`. A text in place of an id biases each
+    /// of its tokens, and `false` bans a token.
+    logit_bias: Option<Lazy<'a, Biases<'a>>>,
+    /// Does not stop at the end token.
+    ignore_eos: Option<bool>,
+    /// How often XTC drops all but the last of the tokens above the threshold; 0 is off.
+    xtc_probability: Option<Number<0, 1>>,
+    /// The probability above which XTC drops tokens.
+    xtc_threshold: Option<Number<0, 1>>,
+    /// The strength of the DRY penalty on repetitions. 0 is off, and the other DRY fields are then
+    /// not read.
+    dry_multiplier: Option<Number<0, 1_000_000>>,
+    /// How fast the DRY penalty grows with the length of a repetition.
+    dry_base: Option<Lazy<'a, Number<0, 1_000_000>>>,
+    /// The longest repetition that DRY allows.
+    dry_allowed_length: Option<Lazy<'a, u32>>,
+    /// How many tokens DRY sees; -1 for all.
+    dry_penalty_last_n: Option<Lazy<'a, Count>>,
+    /// Texts across which DRY finds no repetition.
+    dry_sequence_breakers: Option<Lazy<'a, Breakers>>,
+    /// The order of the samplers, which cannot be changed: `penalties`, `dry`, `top_k`, `typ_p`,
+    /// `top_p`, `min_p`, `xtc`, `temperature`.
+    samplers: Option<Lazy<'a, Vec<String>>>,
 }
 
-fn dry_settings(body: &Object) -> Result<Sampling> {
-    let breaker = |it: Field| it.at_most(limits::SEQUENCE_BREAKER_BYTES)?.string();
-    let breakers = body.read("dry_sequence_breakers", |all| {
-        all.each(limits::SEQUENCE_BREAKERS, breaker)
-    })?;
-    Ok(Sampling {
-        dry_base: body.read("dry_base", |it| it.number(0.0..=1e6))?,
-        dry_allowed_length: body.read("dry_allowed_length", |it| it.integer(0..=u32::MAX))?,
-        dry_penalty_last_n: body.read("dry_penalty_last_n", |it| it.integer(-1..=i32::MAX))?,
-        dry_sequence_breakers: breakers.map(|texts| SequenceBreakers { texts }),
-        ..Sampling::default()
-    })
+type Breakers = List<Text<{ limits::SEQUENCE_BREAKER_BYTES }>, { limits::SEQUENCE_BREAKERS }>;
+type Bias<'a> = Lazy<'a, Either<Number<-1_000_000_000, 1_000_000_000>, bool>>;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(expecting = "an object")]
+#[schemars(untagged, inline)]
+enum Biases<'a> {
+    Object(#[serde(borrow)] Lazy<'a, BTreeMap<String, Bias<'a>>>),
+    List(Vec<Lazy<'a, (Token, Bias<'a>)>>),
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(expecting = "a token id or a text")]
+#[schemars(untagged, inline)]
+enum Token {
+    Number(u32),
+    String(String),
+}
+
+impl Fields<'_> {
+    pub(crate) fn into_sampling(self) -> Result<Sampling> {
+        let mut sampling = Sampling {
+            temperature: self.temperature.map(|it| it.0),
+            top_p: self.top_p.map(|it| it.0),
+            top_k: self.top_k.map(|k| k.0.max(0).cast_unsigned()),
+            min_p: self.min_p.map(|it| it.0),
+            presence_penalty: self.presence_penalty.map(|it| it.0),
+            frequency_penalty: self.frequency_penalty.map(|it| it.0),
+            repeat_penalty: optional(self.repeat_penalty.or(self.repetition_penalty))?
+                .map(|it| it.0),
+            repeat_last_n: self.repeat_last_n.map(|it| it.0),
+            logit_bias: self.logit_bias.map_or(Ok(Vec::new()), logit_bias)?,
+            ignore_eos: self.ignore_eos.unwrap_or(false),
+            typical_p: optional(self.typical_p.or(self.typ_p))?.map(|p| p.0.min(1.0)),
+            xtc_probability: self.xtc_probability.map(|it| it.0),
+            xtc_threshold: self.xtc_threshold.map(|it| it.0),
+            dry_multiplier: self.dry_multiplier.map(|it| it.0),
+            ..Sampling::default()
+        };
+        // Clients that turn DRY off send its other settings in shapes of their own.
+        if sampling.dry_multiplier != Some(0.0) {
+            sampling.dry_base = optional(self.dry_base)?.map(|it| it.0);
+            sampling.dry_allowed_length = optional(self.dry_allowed_length)?;
+            sampling.dry_penalty_last_n = optional(self.dry_penalty_last_n)?.map(|it| it.0);
+            let breakers = optional(self.dry_sequence_breakers)?;
+            let texts = breakers.map(|all| all.0.into_iter().map(|it| it.0).collect());
+            sampling.dry_sequence_breakers = texts.map(|texts| SequenceBreakers { texts });
+        }
+        if let Some(field) = self.samplers {
+            check_order(field, &sampling)?;
+        }
+        Ok(sampling)
+    }
 }
 
 /// Samplers that are off, and those that Drover lacks, may stand anywhere or be left out.
-fn check_order(field: Field, sampling: &Sampling) -> Result<()> {
+fn check_order(field: Lazy<Vec<String>>, sampling: &Sampling) -> Result<()> {
     let mut order = SAMPLER_ORDER.to_vec();
     order.retain(|&name| match name {
         "dry" => sampling.dry_multiplier() != 0.0,
@@ -75,51 +135,45 @@ fn check_order(field: Field, sampling: &Sampling) -> Result<()> {
         "xtc" => sampling.xtc_probability() != 0.0,
         _ => true,
     });
-    let mut names = field.each(limits::ITEMS, |name| {
-        Ok(name.string()?.replace("typical_p", "typ_p"))
-    })?;
-    names.retain(|name| order.contains(&name.as_str()));
-    if names == order || field.is_empty() {
+    let names = field.read()?.into_iter();
+    let names = names.map(|name| name.replace("typical_p", "typ_p"));
+    if names
+        .filter(|name| order.contains(&&**name))
+        .eq(order.iter().copied())
+        || field.is_empty()
+    {
         return Ok(());
     }
-    Err(field.unsupported(format_args!(
-        "the order is always {}",
-        SAMPLER_ORDER.join(", ")
-    )))
+    let order = SAMPLER_ORDER.join(", ");
+    Err(field.unsupported(format_args!("the order is always {order}")))
 }
 
-/// OpenAI's `{"id": bias}`, or llama.cpp's `[[id, bias]]`. A text may stand in for an id.
-fn logit_bias(field: Field) -> Result<Vec<LogitBias>> {
-    if field.at_most(limits::SETTING_BYTES)?.shape() == Shape::List {
-        return field.each(limits::ITEMS, |pair| {
-            let [target, amount] = pair.list(limits::ITEMS)?[..] else {
-                return Err(pair.invalid("must be a token and its bias"));
-            };
-            let target = match target.shape() {
-                Shape::String => Target::Text(target.string()?),
-                _ => Target::Token(target.integer(0..=u32::MAX)?),
-            };
-            bias(target, amount)
-        });
-    }
-    let entry = |(key, amount): (&str, Field)| {
-        let target = match key.parse::<i128>().map(u32::try_from) {
-            Ok(Ok(token)) => Target::Token(token),
-            Ok(Err(_)) => return Err(amount.invalid("does not name a token id")),
-            Err(_) => Target::Text(key.into()),
-        };
-        bias(target, amount)
+fn logit_bias<'a>(field: Lazy<'a, Biases<'a>>) -> Result<Vec<LogitBias>> {
+    let pair = |pair: Lazy<'a, (Token, Bias<'a>)>| {
+        if pair.list(limits::ITEMS)?.len() != 2 {
+            return Err(pair.invalid("must be a token and its bias"));
+        }
+        match pair.read()? {
+            (Token::Number(id), amount) => bias(Target::Token(id), amount),
+            (Token::String(text), amount) => bias(Target::Text(text), amount),
+        }
     };
-    field.object()?.members().map(entry).collect()
+    let member = |(key, amount): (String, Bias)| match key.parse::<i128>().map(u32::try_from) {
+        Ok(Ok(id)) => bias(Target::Token(id), amount),
+        Ok(Err(_)) => Err(amount.invalid("does not name a token id")),
+        Err(_) => bias(Target::Text(key), amount),
+    };
+    match field.at_most(limits::SETTING_BYTES)?.read()? {
+        Biases::List(pairs) => pairs.into_iter().map(pair).collect(),
+        Biases::Object(all) => all.in_order()?.into_iter().map(member).collect(),
+    }
 }
 
-fn bias(target: Target, amount: Field) -> Result<LogitBias> {
+fn bias(target: Target, amount: Bias) -> Result<LogitBias> {
     let bias = match amount.raw() {
         "false" => f32::NEG_INFINITY,
-        _ => amount.number(-1e9..=1e9)?,
+        _ => amount.split().0.read()?.0,
     };
-    Ok(LogitBias {
-        target: Some(target),
-        bias,
-    })
+    let target = Some(target);
+    Ok(LogitBias { target, bias })
 }

@@ -1,12 +1,42 @@
 //! How inputs to embed or rank are cut, in the spellings of TEI, vLLM, Cohere, Jina and Voyage.
 
 use drover_proto::v1::Truncation;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
-use super::{Field, Object, Shape};
+use super::{Count, Lazy};
 use crate::api::error::Result;
 
 /// The value of [`Truncation::max_tokens`] that means the model's context length.
 const TO_THE_CONTEXT: u32 = 0;
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct Fields<'a> {
+    /// Whether an input that exceeds the context is cut: a boolean, or Cohere's `NONE`, `START` or
+    /// `END`. By default the model's setting decides.
+    #[serde(borrow)]
+    truncate: Option<Lazy<'a, Switch>>,
+    /// The same as `truncate`.
+    truncation: Option<Lazy<'a, Switch>>,
+    /// The side that is cut: `left` or `right`.
+    truncation_direction: Option<Lazy<'a, String>>,
+    /// The same as `truncation_direction`.
+    truncation_side: Option<Lazy<'a, String>>,
+    /// Cuts each input to this many tokens; -1 stands for the model's context.
+    truncate_prompt_tokens: Option<Lazy<'a, Count>>,
+    /// Cuts the query to this many tokens; 0 sets no limit.
+    max_tokens_per_query: Option<u32>,
+    /// Cuts each document to this many tokens; 0 sets no limit.
+    max_tokens_per_doc: Option<u32>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(expecting = "true, false, NONE, START or END")]
+#[schemars(untagged, inline)]
+enum Switch {
+    Bool(bool),
+    String(String),
+}
 
 /// A request's truncation settings.
 #[derive(Clone, Copy)]
@@ -16,30 +46,23 @@ pub(crate) struct Options {
     limits: Truncation,
 }
 
-impl Options {
-    pub(crate) fn parse(body: &Object) -> Result<Self> {
-        let switch = body
-            .any(&["truncate", "truncation"])
-            .map(switch)
-            .transpose()?;
-        let side = body.any(&["truncation_direction", "truncation_side"]);
-        let drop_start = side.map(drops_start).transpose()?;
-        // vLLM sends 0 for no limit.
-        let part = |key| {
-            body.read(key, |it| it.integer(0..=u32::MAX))
-                .map(|it| it.filter(|&it| it > 0))
+impl Fields<'_> {
+    pub(crate) fn options(self) -> Result<Options> {
+        let switch = self.truncate.or(self.truncation).map(switch).transpose()?;
+        let (truncate, drop_start) = switch.unzip();
+        let side = self.truncation_direction.or(self.truncation_side);
+        let drop_start = side.map(drops_start).transpose()?.or(drop_start);
+        let limits = Truncation {
+            max_tokens: self.truncate_prompt_tokens.map(max_tokens).transpose()?,
+            max_query_tokens: self.max_tokens_per_query.filter(|&it| it > 0),
+            max_document_tokens: self.max_tokens_per_doc.filter(|&it| it > 0),
+            drop_start: drop_start.unwrap_or(false),
         };
-        Ok(Self {
-            truncate: switch.map(|switch| switch.is_on),
-            limits: Truncation {
-                max_tokens: body.read("truncate_prompt_tokens", max_tokens)?,
-                max_query_tokens: part("max_tokens_per_query")?,
-                max_document_tokens: part("max_tokens_per_doc")?,
-                drop_start: drop_start.unwrap_or(switch.is_some_and(|switch| switch.drop_start)),
-            },
-        })
+        Ok(Options { truncate, limits })
     }
+}
 
+impl Options {
     /// `None` if nothing is to be cut.
     pub(crate) fn resolve(self, model_truncates: bool) -> Option<Truncation> {
         let mut limits = self.limits;
@@ -55,38 +78,30 @@ impl Options {
     }
 }
 
-#[derive(Clone, Copy)]
-struct Switch {
-    is_on: bool,
-    drop_start: bool,
+/// Whether inputs are cut, and whether at their start.
+fn switch(field: Lazy<Switch>) -> Result<(bool, bool)> {
+    let word = match field.read()? {
+        Switch::Bool(is_on) => return Ok((is_on, false)),
+        Switch::String(word) => word.to_ascii_lowercase(),
+    };
+    match word.as_str() {
+        "false" | "none" => Ok((false, false)),
+        "true" | "end" => Ok((true, false)),
+        "start" => Ok((true, true)),
+        _ => Err(field.invalid("must be true, false, NONE, START or END")),
+    }
 }
 
-/// A boolean, or Cohere's word for the part to drop.
-fn switch(field: Field) -> Result<Switch> {
-    let word = match field.shape() {
-        Shape::String => field.string()?.to_ascii_lowercase(),
-        _ => field.raw().to_owned(),
-    };
-    let (is_on, drop_start) = match word.as_str() {
-        "false" | "none" => (false, false),
-        "true" | "end" => (true, false),
-        "start" => (true, true),
-        _ => return Err(field.invalid("must be true, false, NONE, START or END")),
-    };
-    Ok(Switch { is_on, drop_start })
-}
-
-fn drops_start(field: Field) -> Result<bool> {
-    match field.string()?.to_ascii_lowercase().as_str() {
+fn drops_start(field: Lazy<String>) -> Result<bool> {
+    match field.read()?.to_ascii_lowercase().as_str() {
         "left" => Ok(true),
         "right" => Ok(false),
         _ => Err(field.invalid("must be left or right")),
     }
 }
 
-/// vLLM's -1 stands for the context.
-fn max_tokens(field: Field) -> Result<u32> {
-    match field.integer(-1..=i32::MAX)? {
+fn max_tokens(field: Lazy<Count>) -> Result<u32> {
+    match field.read()?.0 {
         -1 => Ok(TO_THE_CONTEXT),
         0 => Err(field.invalid("must be a number of tokens, or -1 for the model's context")),
         tokens => Ok(tokens.cast_unsigned()),

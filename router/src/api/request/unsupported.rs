@@ -2,13 +2,18 @@
 //!
 //! Many clients send them all with their defaults, so the value that turns each one off passes.
 
+use schemars::Schema;
+use serde_json::json;
+
 use super::{Field, Object};
 use crate::api::error::Result;
-use Off::{Absent, AtLeast, AtMost, Empty, Is, Word};
+use Off::{Absent, AtLeast, AtMost, Because, Empty, Is, Word};
 
 /// The values with which a field has no effect.
 pub(crate) enum Off {
     Absent,
+    /// The same, with the reason to give.
+    Because(&'static str),
     Empty,
     /// This JSON, or a number equal to it.
     Is(&'static str),
@@ -96,20 +101,33 @@ pub(crate) const POOLING: Table = &[
     ("messages", Empty),
 ];
 
-pub(crate) fn check(object: &Object, table: Table) -> Result<()> {
-    for (key, off) in table {
-        if let Some(field) = object.get(key).filter(|&field| !off.matches(field)) {
-            return Err(field.unsupported(off.advice()));
+pub(crate) fn check(object: &Object, tables: &[Table]) -> Result<()> {
+    let mut fields = tables.iter().copied().flatten();
+    fields.try_for_each(|(key, off)| off.check(object.get(key)))
+}
+
+/// Adds the fields of `tables` to a request's schema, so that the document says what is refused.
+pub(crate) fn describe(tables: &[Table]) -> impl FnMut(&mut Schema) {
+    move |schema| {
+        let fields = &mut schema.ensure_object()["properties"];
+        for (key, off) in tables.iter().copied().flatten() {
+            fields[key] = json!({"description": format!("Not supported: {}.", off.advice())});
         }
     }
-    Ok(())
 }
 
 impl Off {
+    pub(crate) fn check(&self, field: Option<Field>) -> Result<()> {
+        match field.filter(|&field| !self.matches(field)) {
+            Some(field) => Err(field.unsupported(self.advice())),
+            None => Ok(()),
+        }
+    }
+
     fn matches(&self, field: Field) -> bool {
         let number = field.raw().parse::<f64>().ok();
         match *self {
-            Absent => false,
+            Absent | Because(_) => false,
             Empty => field.is_empty(),
             Is(json) => field.raw() == json || number.is_some() && number == json.parse().ok(),
             AtMost(most) => number.is_some_and(|number| number <= most),
@@ -126,6 +144,7 @@ impl Off {
     fn advice(&self) -> String {
         let value = match *self {
             Absent | Empty => return "leave it out".into(),
+            Because(reason) => return reason.into(),
             Is(json) => json.into(),
             AtMost(number) | AtLeast(number) => number.floor().to_string(),
             Word(words) => words.join(" or "),

@@ -12,7 +12,8 @@ use axum::{
 };
 use drover_proto::transport::root_cause;
 use futures::TryStreamExt;
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use crate::api::{
     App,
@@ -27,10 +28,23 @@ const AUTHORIZATION: &str = "x-mcp-authorization";
 /// Tells the MCP server's refusals from Drover's own.
 const RELAYED: &str = "x-drover-relayed";
 
+/// The servers in `--webui-mcp-proxy`.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct McpServers<'a> {
+    servers: Vec<Listed<'a>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline)]
+struct Listed<'a> {
+    /// The last part of the path that relays to it.
+    name: &'a str,
+}
+
 pub(crate) async fn list(State(app): State<Arc<App>>) -> Response {
     let servers = app.options.mcp_servers.iter();
-    let servers: Vec<_> = servers.map(|it| json!({"name": it.name})).collect();
-    reply::json(&json!({"servers": servers}))
+    let servers = servers.map(|it| Listed { name: &it.name }).collect();
+    reply::json(&McpServers { servers })
 }
 
 pub(crate) async fn forward(

@@ -1,9 +1,13 @@
 //! The numbered events that tell a client how a response grows.
 
 use drover_proto::v1::TokenLogprobs;
+use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::item::{Item, Kind, Part};
+use super::{
+    item::{Item, Kind, OutputItem, Part},
+    response::Response,
+};
 use crate::api::{
     error::ApiError,
     reply::{Frames, logprobs::Entries},
@@ -15,26 +19,56 @@ pub(crate) struct Events {
     sent: u64,
 }
 
-#[derive(Serialize)]
-struct Numbered<T> {
+/// An event of a streamed response.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "ResponseEvent")]
+pub(crate) struct Numbered<'a> {
+    /// The event's name, which its `event:` line has too.
     #[serde(rename = "type")]
     name: &'static str,
     sequence_number: u64,
     #[serde(flatten)]
-    body: T,
+    body: Body<'a>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[serde(untagged)]
+enum Body<'a> {
+    /// `response.created`, `.in_progress`, `.completed`, `.incomplete` or `.failed`.
+    Response {
+        response: &'a Response<'a>,
+    },
+    /// `response.output_item.added` or `.done`.
+    Item {
+        output_index: usize,
+        item: OutputItem<'a>,
+    },
+    Within(Within<'a>),
+    /// `error`. OpenAI's specification has the flat fields, and its clients raise on `error`.
+    Error {
+        code: &'static str,
+        message: &'a str,
+        param: Option<&'a str>,
+        error: &'a ApiError,
+    },
+}
+
+#[derive(Serialize, JsonSchema)]
 #[serde(untagged)]
 enum Detail<'a> {
+    /// `response.content_part.added` or `.done`.
     Part { part: Part<'a> },
+    /// `response.output_text.delta`, `.reasoning_text.delta` or `.function_call_arguments.delta`.
     Delta { delta: &'a str },
+    /// `response.output_text.done` or `response.reasoning_text.done`.
     Text { text: &'a str },
+    /// `response.function_call_arguments.done`.
     Arguments { name: &'a str, arguments: &'a str },
 }
 
 /// An event about the content of one item.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline)]
 struct Within<'a> {
     item_id: &'a str,
     output_index: usize,
@@ -44,12 +78,6 @@ struct Within<'a> {
     detail: Detail<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     logprobs: Option<Entries<'a>>,
-}
-
-#[derive(Serialize)]
-struct WholeItem<'a> {
-    output_index: usize,
-    item: &'a Item,
 }
 
 impl<'a> Within<'a> {
@@ -64,11 +92,9 @@ impl<'a> Within<'a> {
         }
     }
 
-    fn with_logprobs(self, item: &Item, logprobs: &'a [TokenLogprobs]) -> Self {
-        Self {
-            logprobs: (item.kind == Kind::Message).then_some(Entries(logprobs)),
-            ..self
-        }
+    fn with_logprobs(self, item: &Item, logprobs: &'a [TokenLogprobs]) -> Body<'a> {
+        let logprobs = (item.kind == Kind::Message).then_some(Entries(logprobs));
+        Body::Within(Self { logprobs, ..self })
     }
 }
 
@@ -77,25 +103,12 @@ impl Events {
         Self { streams, sent: 0 }
     }
 
-    pub(crate) fn response(
-        &mut self,
-        name: &'static str,
-        response: impl Serialize,
-        out: &mut Frames,
-    ) {
-        #[derive(Serialize)]
-        struct Body<T> {
-            response: T,
-        }
-        self.send(name, Body { response }, out);
+    pub(crate) fn response(&mut self, name: &'static str, response: &Response, out: &mut Frames) {
+        self.send(name, Body::Response { response }, out);
     }
 
     pub(crate) fn added(&mut self, output_index: usize, item: &Item, out: &mut Frames) {
-        self.send(
-            "response.output_item.added",
-            WholeItem { output_index, item },
-            out,
-        );
+        self.item("response.output_item.added", output_index, item, out);
         self.part("response.content_part.added", output_index, item, out);
     }
 
@@ -132,33 +145,32 @@ impl Events {
         let body = Within::new(output_index, item, detail);
         self.send(name, body.with_logprobs(item, &item.logprobs), out);
         self.part("response.content_part.done", output_index, item, out);
-        self.send(
-            "response.output_item.done",
-            WholeItem { output_index, item },
-            out,
-        );
+        self.item("response.output_item.done", output_index, item, out);
     }
 
-    /// The specification has the flat fields, and the official clients raise on the nested ones.
     pub(crate) fn error(&mut self, error: &ApiError, out: &mut Frames) {
-        let ApiError {
-            code,
-            message,
-            param,
-            ..
-        } = error;
-        let body =
-            serde_json::json!({"code": code, "message": message, "param": param, "error": error});
+        let body = Body::Error {
+            code: error.code,
+            message: &error.message,
+            param: error.param.as_deref(),
+            error,
+        };
         self.send("error", body, out);
+    }
+
+    fn item(&mut self, name: &'static str, output_index: usize, item: &Item, out: &mut Frames) {
+        let item = item.output();
+        self.send(name, Body::Item { output_index, item }, out);
     }
 
     fn part(&mut self, name: &'static str, index: usize, item: &Item, out: &mut Frames) {
         if let Some(part) = item.part() {
-            self.send(name, Within::new(index, item, Detail::Part { part }), out);
+            let body = Within::new(index, item, Detail::Part { part });
+            self.send(name, Body::Within(body), out);
         }
     }
 
-    fn send(&mut self, name: &'static str, body: impl Serialize, out: &mut Frames) {
+    fn send(&mut self, name: &'static str, body: Body, out: &mut Frames) {
         if self.streams {
             out.named(
                 name,

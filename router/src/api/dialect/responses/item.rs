@@ -1,15 +1,17 @@
 //! The items of a response's output.
 
 use drover_proto::v1::TokenLogprobs;
-use serde::{Serialize, Serializer, ser::SerializeMap};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use crate::{
     api::{reply::logprobs::Entries, request::namespaces::FunctionName},
     inference::new_id,
 };
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(rename = "ResponseStatus")]
 pub(crate) enum Status {
     InProgress,
     Completed,
@@ -36,8 +38,9 @@ pub(crate) struct Item {
     pub logprobs: Vec<TokenLogprobs>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
+#[schemars(rename = "ContentPart")]
 pub(crate) enum Part<'a> {
     ReasoningText {
         text: &'a str,
@@ -46,6 +49,38 @@ pub(crate) enum Part<'a> {
         text: &'a str,
         annotations: [(); 0],
         logprobs: Entries<'a>,
+    },
+}
+
+/// An item of a response's output.
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct OutputItem<'a> {
+    id: &'a str,
+    status: Status,
+    #[serde(flatten)]
+    content: Content<'a>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Content<'a> {
+    /// The model's thinking, in full.
+    Reasoning {
+        summary: [(); 0],
+        content: Vec<Part<'a>>,
+    },
+    Message {
+        #[schemars(extend("const" = "assistant"))]
+        role: &'static str,
+        content: Vec<Part<'a>>,
+    },
+    FunctionCall {
+        call_id: &'a str,
+        name: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        namespace: Option<&'a str>,
+        /// The arguments' JSON.
+        arguments: &'a str,
     },
 }
 
@@ -78,36 +113,25 @@ impl Item {
             Kind::Call { .. } => None,
         }
     }
-}
 
-impl Serialize for Item {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(None)?;
-        map.serialize_entry("id", &self.id)?;
-        map.serialize_entry("status", &self.status)?;
+    pub(crate) fn output(&self) -> OutputItem<'_> {
         // An item is announced empty, and its part follows in an event of its own.
-        let part = self.part().filter(|_| self.status != Status::InProgress);
-        match &self.kind {
-            Kind::Reasoning => {
-                map.serialize_entry("type", "reasoning")?;
-                map.serialize_entry("summary", &[(); 0])?;
-                map.serialize_entry("content", part.as_slice())?;
-            }
-            Kind::Message => {
-                map.serialize_entry("type", "message")?;
-                map.serialize_entry("role", "assistant")?;
-                map.serialize_entry("content", part.as_slice())?;
-            }
-            Kind::Call { call_id, function } => {
-                map.serialize_entry("type", "function_call")?;
-                map.serialize_entry("call_id", call_id)?;
-                map.serialize_entry("name", &function.name)?;
-                if let Some(namespace) = &function.namespace {
-                    map.serialize_entry("namespace", namespace)?;
-                }
-                map.serialize_entry("arguments", &self.text)?;
-            }
+        let content = Vec::from_iter(self.part().filter(|_| self.status != Status::InProgress));
+        let (role, summary) = ("assistant", []);
+        let content = match &self.kind {
+            Kind::Reasoning => Content::Reasoning { summary, content },
+            Kind::Message => Content::Message { role, content },
+            Kind::Call { call_id, function } => Content::FunctionCall {
+                call_id,
+                name: &function.name,
+                namespace: function.namespace.as_deref(),
+                arguments: &self.text,
+            },
+        };
+        OutputItem {
+            id: &self.id,
+            status: self.status,
+            content,
         }
-        map.end()
     }
 }

@@ -4,22 +4,31 @@ mod events;
 mod input;
 mod item;
 mod output;
+mod response;
 mod settings;
 
-use axum::{Extension, body::Body, response::Response};
+use axum::{Extension, body::Body, response::Response, routing::any};
 
-use self::{input::STATELESS, output::Output};
+use self::{events::Numbered, input::STATELESS, output::Output, settings::ResponseRequest};
 use super::Called;
 use crate::{
     api::{
         error::{ApiError, Result},
+        openapi::Endpoint,
         reply::{self, Encoder, Frames},
         request,
     },
     inference::Run,
 };
 
-pub(crate) async fn create(Extension(call): Called, body: Body) -> Result<Response> {
+pub(crate) fn endpoint() -> Endpoint {
+    Endpoint::post(create, "Create a response, without storing it")
+        .request::<ResponseRequest>()
+        .reply::<response::Response>()
+        .events::<Numbered>()
+}
+
+async fn create(Extension(call): Called, body: Body) -> Result<Response> {
     let (request, (params, settings)) = request::read(&call, body, settings::parse).await?;
     let mut run = Run::start(request, params).await.map_err(respell)?;
     let mut out = Frames::default();
@@ -33,8 +42,10 @@ pub(crate) async fn create(Extension(call): Called, body: Body) -> Result<Respon
     Ok(reply::json(&output.draft.response(&run, None)))
 }
 
-pub(crate) async fn stored() -> ApiError {
-    ApiError::bad_request("unsupported_parameter", format!("{STATELESS}."))
+pub(crate) fn stored_endpoint() -> Endpoint {
+    let refuse = async || ApiError::bad_request("unsupported_parameter", format!("{STATELESS}."));
+    let about = "Always refused, since Drover stores no conversations";
+    Endpoint::new(&["get", "post", "delete"], any(refuse), about)
 }
 
 /// Renames the field in an error from the chat API's name, which workers use, to this API's.

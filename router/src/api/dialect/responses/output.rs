@@ -1,12 +1,11 @@
 //! Builds a response from a run's events.
 
 use drover_proto::v1::{TokenLogprobs, finished::Reason};
-use serde::Serialize;
-use serde_json::{Value, json};
 
 use super::{
     events::Events,
     item::{Item, Kind, Status},
+    response::Draft,
     settings::Settings,
 };
 use crate::{
@@ -14,7 +13,7 @@ use crate::{
         error::ApiError,
         reply::{Encoder, Frames},
     },
-    inference::{CallPiece, Event, Piece, Report, Run, Timings, UsageCounter, new_id},
+    inference::{CallPiece, Event, Piece, Run, new_id},
 };
 
 pub(crate) struct Output {
@@ -28,70 +27,6 @@ pub(crate) struct Output {
     logprobs: Vec<TokenLogprobs>,
 }
 
-/// The response so far.
-pub(crate) struct Draft {
-    id: String,
-    status: Status,
-    items: Vec<Item>,
-    settings: Settings,
-}
-
-#[derive(Serialize)]
-struct Response<'a> {
-    id: &'a str,
-    object: &'static str,
-    created_at: i64,
-    status: Status,
-    model: &'a str,
-    system_fingerprint: &'a str,
-    output: &'a [Item],
-    error: Option<Value>,
-    incomplete_details: Option<Value>,
-    #[serde(flatten)]
-    settings: &'a Settings,
-    usage: Option<Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    timings: Option<Timings>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    drover: Option<&'a Report>,
-}
-
-impl Draft {
-    pub(crate) fn response<'a>(
-        &'a self,
-        run: &'a Run,
-        error: Option<&ApiError>,
-    ) -> impl Serialize + use<'a> {
-        let totals = (self.status != Status::InProgress).then_some(&run.usage);
-        let is_cut = self.status == Status::Incomplete;
-        Response {
-            id: &self.id,
-            object: "response",
-            created_at: run.created,
-            status: self.status,
-            model: &run.model,
-            system_fingerprint: &run.fingerprint,
-            output: &self.items,
-            error: error.map(|error| json!({"code": "server_error", "message": error.message})),
-            incomplete_details: is_cut.then(|| json!({"reason": "max_output_tokens"})),
-            settings: &self.settings,
-            usage: totals.map(usage),
-            timings: totals.map(UsageCounter::timings),
-            drover: run.report.as_ref(),
-        }
-    }
-}
-
-fn usage(usage: &UsageCounter) -> Value {
-    json!({
-        "input_tokens": usage.prompt_tokens,
-        "input_tokens_details": {"cached_tokens": usage.cached_tokens, "cache_write_tokens": 0},
-        "output_tokens": usage.completion_tokens(),
-        "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens()},
-        "total_tokens": usage.prompt_tokens + usage.completion_tokens(),
-    })
-}
-
 impl Output {
     pub(crate) fn begin(run: &Run, settings: Settings, out: &mut Frames) -> Self {
         let status = Status::InProgress;
@@ -103,7 +38,7 @@ impl Output {
         };
         let mut events = Events::new(run.wants_stream);
         for name in ["response.created", "response.in_progress"] {
-            events.response(name, draft.response(run, None), out);
+            events.response(name, &draft.response(run, None), out);
         }
         Self {
             draft,
@@ -232,6 +167,6 @@ impl Encoder for Output {
             Status::Completed | Status::InProgress => "response.completed",
         };
         self.events
-            .response(name, self.draft.response(run, error), out);
+            .response(name, &self.draft.response(run, error), out);
     }
 }

@@ -1,25 +1,35 @@
 //! Reads a request, and keeps the settings that its response repeats.
 
-use drover_proto::v1::{Chat, OutputFormat, generate_request::Prompt, tool_choice::Mode};
-use serde::Serialize;
+use drover_proto::v1::{self, OutputFormat, generate_request::Prompt, tool_choice::Mode};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::input::{self, STATELESS};
+use super::input::{self, Input, STATELESS};
 use crate::{
     api::{
         error::Result,
         limits,
+        openapi::Either,
         request::{
-            self, Field, Object, format,
+            Field, Lazy, Object,
+            chat::{Effort, TemplateFields},
+            format::{self, ResponseFormat},
+            functions::{self, Tools},
+            generation::{self, TopLogprobs},
             namespaces::FunctionNames,
-            tools,
+            optional, tools,
             unsupported::{self, Off},
         },
     },
     inference::GenerationParams,
 };
 
-const STATEFUL: [&str; 3] = ["previous_response_id", "conversation", "prompt"];
+const STATEFUL: unsupported::Table = &[
+    ("previous_response_id", Off::Because(STATELESS)),
+    ("conversation", Off::Because(STATELESS)),
+    ("prompt", Off::Because(STATELESS)),
+];
 
 const UNSUPPORTED: unsupported::Table = &[
     ("add_special_tokens", Off::Is("false")),
@@ -32,55 +42,132 @@ const UNSUPPORTED: unsupported::Table = &[
     ("n_cmpl", Off::Is("1")),
 ];
 
-#[derive(Serialize)]
+const REFUSED: &[unsupported::Table] = &[STATEFUL, UNSUPPORTED, unsupported::GENERATION];
+
+#[derive(Deserialize, JsonSchema)]
+#[schemars(transform = unsupported::describe(REFUSED))]
+pub(crate) struct ResponseRequest<'a> {
+    /// A user's message, or the whole conversation so far.
+    #[serde(borrow)]
+    input: Input<'a>,
+    /// A first system message.
+    instructions: Option<String>,
+    #[serde(rename = "..tools")]
+    #[schemars(flatten)]
+    tools: tools::Fields<'a>,
+    reasoning: Option<Lazy<'a, Reasoning>>,
+    #[serde(rename = "..template")]
+    #[schemars(flatten)]
+    template: TemplateFields<'a>,
+    #[serde(rename = "..generation")]
+    #[schemars(flatten)]
+    generation: generation::Fields<'a>,
+    text: Option<TextOptions<'a>>,
+    /// Asks for the message's log probabilities, with this many alternatives.
+    top_logprobs: Option<TopLogprobs>,
+    /// `message.output_text.logprobs` asks for log probabilities. Other values are ignored.
+    include: Option<Vec<String>>,
+    /// Is repeated in the response.
+    metadata: Option<Value>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Reasoning {
+    /// The template's `reasoning_effort`. `none` sets `enable_thinking` to false instead.
+    effort: Option<Effort>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+struct TextOptions<'a> {
+    /// Not supported: leave it out, or set it to medium.
+    #[serde(borrow)]
+    verbosity: Option<Field<'a>>,
+    /// Asks for JSON. A request may have only one output format.
+    format: Option<Lazy<'a, ResponseFormat<'a>>>,
+}
+
+#[derive(Serialize, JsonSchema)]
 pub(crate) struct Settings {
     instructions: Option<String>,
     max_output_tokens: Option<u32>,
     temperature: Option<f32>,
     top_p: Option<f32>,
     parallel_tool_calls: bool,
-    tool_choice: Value,
-    tools: Vec<Value>,
-    text: Value,
+    /// `auto`, `none`, `required` or a function.
+    tool_choice: Either<&'static str, ChosenFunction>,
+    /// The request's functions, and its namespaces as it wrote them.
+    tools: Vec<Either<OfferedFunction, Value>>,
+    text: RepeatedText,
+    /// As in the request.
     reasoning: Option<Value>,
+    /// As in the request.
     metadata: Value,
+    #[schemars(extend("const" = false))]
     store: bool,
+    #[schemars(extend("const" = "disabled"))]
     truncation: &'static str,
     #[serde(skip)]
     pub functions: FunctionNames,
 }
 
-pub(crate) fn parse(body: &Object) -> Result<(GenerationParams, Settings)> {
-    if let Some(field) = body.any(&STATEFUL) {
-        return Err(field.unsupported(STATELESS));
-    }
-    unsupported::check(body, UNSUPPORTED)?;
-    let instructions = body.read("instructions", Field::string)?;
-    let offer = tools::parse_with_namespaces(body)?;
-    let messages = input::messages(instructions.clone(), body.require("input")?, &offer.names)?;
-    let reasoning = body.read("reasoning", Field::object)?;
-    let effort = reasoning.and_then(|reasoning| reasoning.get("effort"));
-    let chat = request::chat::with_messages(body, messages, (offer.tools, offer.choice), effort)?;
-    let tool_choice = tool_choice(&chat, &offer.names);
+#[derive(Serialize, JsonSchema)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum ChosenFunction {
+    Function {
+        name: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        namespace: Option<String>,
+    },
+}
 
-    let mut generation = request::generation(body, vec![Prompt::Chat(chat)])?;
-    let text = text_format(body, &mut generation)?;
+#[derive(Serialize, JsonSchema)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum OfferedFunction {
+    Function {
+        name: String,
+        description: Option<String>,
+        parameters: Option<Value>,
+        strict: Option<bool>,
+    },
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline)]
+struct RepeatedText {
+    /// As in the request, or of the type `text`.
+    format: Value,
+}
+
+pub(crate) fn parse(object: &Object) -> Result<(GenerationParams, Settings)> {
+    unsupported::check(object, REFUSED)?;
+    let body: ResponseRequest = object.parse()?;
+    let offer = body.tools.offer(true)?;
+    let parallel_tool_calls = !offer.choice.forbid_parallel_calls;
+    let tool_choice = tool_choice(&offer.choice, &offer.names);
+    let turns = input::messages(body.instructions.clone(), body.input, &offer.names)?;
+    let effort = optional(body.reasoning)?.and_then(|it| it.effort);
+    let chat = body.template.chat(turns, offer.tools, offer.choice, effort);
+
+    let mut generation = body.generation.into_params(vec![Prompt::Chat(chat?)])?;
     let request = &mut generation.settings;
-    request.top_logprobs = logprobs(body)?.or(request.top_logprobs);
+    let format = text_format(body.text.unwrap_or_default(), &mut request.format)?;
+    let top = body.top_logprobs.map_or(0, |it| it.0);
+    let mut included = body.include.iter().flatten();
+    if top > 0 || included.any(|name| name == "message.output_text.logprobs") {
+        request.top_logprobs = Some(top);
+    }
     let sampling = request.sampling.as_ref();
     let settings = Settings {
-        instructions,
+        instructions: body.instructions,
         max_output_tokens: request.max_tokens,
         temperature: sampling.and_then(|sampling| sampling.temperature),
         top_p: sampling.and_then(|sampling| sampling.top_p),
-        parallel_tool_calls: body.flag("parallel_tool_calls", true)?,
+        parallel_tool_calls,
         tool_choice,
-        tools: body.read("tools", repeat_tools)?.unwrap_or_default(),
-        text: json!({"format": text.unwrap_or_else(|| json!({"type": "text"}))}),
-        reasoning: body.read("reasoning", Field::tree)?,
-        metadata: body
-            .read("metadata", Field::tree)?
-            .unwrap_or_else(|| json!({})),
+        tools: body.tools.tools.map_or(Ok(Vec::new()), repeat_tools)?,
+        text: RepeatedText { format },
+        reasoning: body.reasoning.map(|it| it.tree()).transpose()?,
+        metadata: body.metadata.unwrap_or_else(|| json!({})),
         store: false,
         truncation: "disabled",
         functions: offer.names,
@@ -88,66 +175,49 @@ pub(crate) fn parse(body: &Object) -> Result<(GenerationParams, Settings)> {
     Ok((generation, settings))
 }
 
-fn text_format(body: &Object, generation: &mut GenerationParams) -> Result<Option<Value>> {
-    let Some(text) = body.read("text", Field::object)? else {
-        return Ok(None);
+/// Sets `output` from `text.format`, and returns the format for the response to repeat.
+fn text_format(text: TextOptions, output: &mut Option<OutputFormat>) -> Result<Value> {
+    Off::Word(&["medium"]).check(text.verbosity)?;
+    let Some(field) = text.format else {
+        return Ok(json!({"type": "text"}));
     };
-    unsupported::check(&text, &[("verbosity", Off::Word(&["medium"]))])?;
-    text.read("format", |field| {
-        if let Some(kind) = format::response_format(field)?
-            && generation
-                .settings
-                .format
-                .replace(OutputFormat { kind: Some(kind) })
-                .is_some()
-        {
-            return Err(field.invalid("cannot be combined with another output format"));
+    if let Some(kind) = format::response_format(field)?
+        && output.replace(OutputFormat { kind: Some(kind) }).is_some()
+    {
+        return Err(field.invalid("cannot be combined with another output format"));
+    }
+    field.tree()
+}
+
+fn repeat_tools(field: Tools) -> Result<Vec<Either<OfferedFunction, Value>>> {
+    let tools = field.at_most(limits::SETTING_BYTES)?.read()?.0.into_iter();
+    let tools = tools.map(|tool| {
+        if functions::has_type(*tool, "namespace")? {
+            return tool.tree().map(Either::Second);
         }
-        field.tree()
-    })
+        let function = functions::function(tool.split().0)?;
+        Ok(Either::First(OfferedFunction::Function {
+            name: function.name.read()?.0,
+            description: function.description,
+            parameters: function.parameters.map(|it| it.tree()).transpose()?,
+            strict: function.strict,
+        }))
+    });
+    tools.collect()
 }
 
-fn logprobs(body: &Object) -> Result<Option<u32>> {
-    let top = body
-        .read("top_logprobs", request::top_logprobs)?
-        .unwrap_or(0);
-    let include = body.read("include", |list| list.each(limits::ITEMS, Field::string))?;
-    let included = include
-        .iter()
-        .flatten()
-        .any(|name| name == "message.output_text.logprobs");
-    Ok((included || top > 0).then_some(top))
-}
-
-fn repeat_tools(field: Field) -> Result<Vec<Value>> {
-    field
-        .at_most(limits::SETTING_BYTES)?
-        .each(limits::TOOLS, |tool| {
-            if tools::namespace(tool)?.is_some() {
-                return tool.tree();
-            }
-            let function = tools::function(tool)?;
-            let mut tool = json!({"type": "function"});
-            for key in ["name", "description", "parameters", "strict"] {
-                tool[key] = function.read(key, Field::tree)?.into();
-            }
-            Ok(tool)
-        })
-}
-
-fn tool_choice(chat: &Chat, functions: &FunctionNames) -> Value {
-    let choice = chat.tool_choice.clone().unwrap_or_default();
+fn tool_choice(
+    choice: &v1::ToolChoice,
+    functions: &FunctionNames,
+) -> Either<&'static str, ChosenFunction> {
     match choice.mode() {
-        Mode::Auto => "auto".into(),
-        Mode::None => "none".into(),
-        Mode::Required => "required".into(),
+        Mode::Auto => Either::First("auto"),
+        Mode::None => Either::First("none"),
+        Mode::Required => Either::First("required"),
         Mode::Named => {
-            let function = functions.unflatten(choice.name);
-            let mut named = json!({"type": "function", "name": function.name});
-            if let Some(namespace) = function.namespace {
-                named["namespace"] = namespace.into();
-            }
-            named
+            let function = functions.unflatten(choice.name.clone());
+            let (name, namespace) = (function.name, function.namespace);
+            Either::Second(ChosenFunction::Function { name, namespace })
         }
     }
 }

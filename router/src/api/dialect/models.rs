@@ -1,0 +1,191 @@
+//! The routes that describe models.
+
+use std::{collections::HashMap, sync::Arc};
+
+use axum::{
+    extract::{Path, Query, State, rejection::PathRejection},
+    http::Uri,
+    response::Response,
+};
+use drover_proto::v1::ModelInfo;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::info::not_ready;
+use crate::api::{
+    App,
+    error::{ApiError, Result},
+    openapi::Endpoint,
+    reply,
+};
+
+type Shared = State<Arc<App>>;
+
+const WHICH_MODEL: &str = "The model's name. It may be left out if there is only one model.";
+
+#[derive(Serialize, JsonSchema)]
+struct ModelList<'a> {
+    #[schemars(extend("const" = "list"))]
+    object: &'static str,
+    data: Vec<Model<'a>>,
+}
+
+/// A model that the fleet serves.
+#[derive(Serialize, JsonSchema)]
+struct Model<'a> {
+    /// The model's listed name.
+    id: &'a str,
+    #[schemars(extend("const" = "model"))]
+    object: &'static str,
+    /// When the router started, in Unix seconds.
+    created: i64,
+    owned_by: &'static str,
+    /// The other names that it answers to.
+    aliases: &'a [String],
+    /// What it can do, such as `completion`, `embedding` and `rerank`.
+    capabilities: Vec<&'static str>,
+    /// The context length in tokens. Null while the model loads.
+    context_length: Option<u32>,
+    /// The context length, under vLLM's name.
+    max_model_len: Option<u32>,
+    meta: Context,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline)]
+struct Context {
+    /// The context length, under llama-server's name.
+    n_ctx: Option<u32>,
+}
+
+/// llama-server's properties, as far as a router knows them.
+#[derive(Serialize, JsonSchema)]
+struct Props<'a> {
+    default_generation_settings: Context,
+    /// How many sequences one worker computes at once.
+    total_slots: u32,
+    /// The model's listed name.
+    model_alias: &'a str,
+    /// The model's listed name.
+    model_path: &'a str,
+    bos_token: &'a str,
+    eos_token: &'a str,
+    chat_template: &'a str,
+    modalities: Modalities,
+    /// Drover's version.
+    build_info: &'static str,
+    is_sleeping: bool,
+}
+
+#[derive(Default, Serialize, JsonSchema)]
+#[schemars(inline)]
+struct Modalities {
+    vision: bool,
+    audio: bool,
+}
+
+/// vLLM's description of a tokenizer, with which lm-evaluation-harness needs none of its own.
+#[derive(Serialize, JsonSchema)]
+struct TokenizerInfo {
+    bos_token: Option<String>,
+    eos_token: Option<String>,
+    chat_template: Option<String>,
+}
+
+pub(crate) fn list_endpoint() -> Endpoint {
+    Endpoint::get(list, "List the models").reply::<ModelList>()
+}
+
+pub(crate) fn endpoint() -> Endpoint {
+    Endpoint::get(model, "Get a model by any of its names").reply::<Model>()
+}
+
+pub(crate) fn props_endpoint() -> Endpoint {
+    let get = Endpoint::get(props, "Get a model's properties, as in llama-server");
+    get.query("model", WHICH_MODEL).reply::<Props>()
+}
+
+pub(crate) fn tokenizer_endpoint() -> Endpoint {
+    let get = Endpoint::get(tokenizer, "Get a model's special tokens and template");
+    get.query("model", WHICH_MODEL).reply::<TokenizerInfo>()
+}
+
+async fn list(State(app): Shared) -> Response {
+    let models = app.fleet.models();
+    reply::json(&ModelList {
+        object: "list",
+        data: models.iter().map(|model| describe(&app, model)).collect(),
+    })
+}
+
+async fn model(
+    State(app): Shared,
+    name: std::result::Result<Path<String>, PathRejection>,
+) -> Result<Response> {
+    let Path(name) = name.map_err(|_| {
+        ApiError::bad_request("invalid_value", "The model's name is not UTF-8.").with_param("model")
+    })?;
+    Ok(reply::json(&describe(&app, &named(&app, Some(&name))?)))
+}
+
+async fn props(State(app): Shared, uri: Uri) -> Result<Response> {
+    let model = queried(&app, &uri)?;
+    let n_ctx = Some(model.context_tokens);
+    Ok(reply::json(&Props {
+        default_generation_settings: Context { n_ctx },
+        total_slots: model.slots,
+        model_alias: &model.name,
+        model_path: &model.name,
+        bos_token: &model.bos_token,
+        eos_token: &model.eos_token,
+        chat_template: &model.chat_template,
+        modalities: Modalities::default(),
+        build_info: concat!("drover ", env!("CARGO_PKG_VERSION")),
+        is_sleeping: false,
+    }))
+}
+
+async fn tokenizer(State(app): Shared, uri: Uri) -> Result<Response> {
+    let model = queried(&app, &uri)?;
+    let given = |text: String| Some(text).filter(|text| !text.is_empty());
+    Ok(reply::json(&TokenizerInfo {
+        bos_token: given(model.bos_token),
+        eos_token: given(model.eos_token),
+        chat_template: given(model.chat_template),
+    }))
+}
+
+/// The model in `?model=`, or the only one.
+fn queried(app: &App, uri: &Uri) -> Result<ModelInfo> {
+    let query = Query::<HashMap<String, String>>::try_from_uri(uri).unwrap_or_default();
+    named(app, query.get("model").map(String::as_str))
+}
+
+fn named(app: &App, name: Option<&str>) -> Result<ModelInfo> {
+    let name = app.fleet.resolve(name)?;
+    let mut models = app.fleet.models().into_iter();
+    models
+        .find(|model| model.name == name)
+        .ok_or_else(not_ready)
+}
+
+fn describe<'a>(app: &App, model: &'a ModelInfo) -> Model<'a> {
+    let abilities = [
+        (model.generates, "completion"),
+        (model.embeds, "embedding"),
+        (model.reranks, "rerank"),
+    ];
+    let abilities = abilities.into_iter().filter(|(has, _)| *has);
+    let context = (model.context_tokens > 0).then_some(model.context_tokens);
+    Model {
+        id: &model.name,
+        object: "model",
+        created: app.started_at,
+        owned_by: "drover",
+        aliases: &model.other_names,
+        capabilities: abilities.map(|(_, name)| name).collect(),
+        context_length: context,
+        max_model_len: context,
+        meta: Context { n_ctx: context },
+    }
+}

@@ -1,0 +1,127 @@
+//! A response, as a client receives it.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::{
+    item::{Item, OutputItem, Status},
+    settings::Settings,
+};
+use crate::{
+    api::error::ApiError,
+    inference::{Report, Run, Timings, UsageCounter},
+};
+
+/// The response so far.
+pub(crate) struct Draft {
+    pub id: String,
+    pub status: Status,
+    pub items: Vec<Item>,
+    pub settings: Settings,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct Response<'a> {
+    id: &'a str,
+    #[schemars(extend("const" = "response"))]
+    object: &'static str,
+    /// When the request began, in Unix seconds.
+    created_at: i64,
+    status: Status,
+    /// The model's listed name.
+    model: &'a str,
+    /// Replies to one seeded request are equal wherever this is equal.
+    system_fingerprint: &'a str,
+    /// Send these back in `input` to continue the conversation.
+    output: Vec<OutputItem<'a>>,
+    /// Null unless the response failed.
+    error: Option<Failure<'a>>,
+    /// Null unless the response was cut by length.
+    incomplete_details: Option<Incomplete>,
+    #[serde(flatten)]
+    settings: &'a Settings,
+    /// Null while the response is in progress.
+    usage: Option<ResponseUsage>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    timings: Option<Timings>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    drover: Option<&'a Report>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(tag = "code", rename_all = "snake_case")]
+#[schemars(inline)]
+enum Failure<'a> {
+    ServerError { message: &'a str },
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(tag = "reason", rename_all = "snake_case")]
+#[schemars(inline)]
+enum Incomplete {
+    MaxOutputTokens,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct ResponseUsage {
+    input_tokens: u64,
+    input_tokens_details: InputDetails,
+    output_tokens: u64,
+    output_tokens_details: OutputDetails,
+    total_tokens: u64,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline)]
+struct InputDetails {
+    /// The input tokens that came from the prefix cache.
+    cached_tokens: u64,
+    /// Always 0.
+    cache_write_tokens: u64,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline)]
+struct OutputDetails {
+    reasoning_tokens: u64,
+}
+
+impl Draft {
+    pub(crate) fn response<'a>(
+        &'a self,
+        run: &'a Run,
+        error: Option<&'a ApiError>,
+    ) -> Response<'a> {
+        let totals = (self.status != Status::InProgress).then_some(&run.usage);
+        let is_cut = self.status == Status::Incomplete;
+        Response {
+            id: &self.id,
+            object: "response",
+            created_at: run.created,
+            status: self.status,
+            model: &run.model,
+            system_fingerprint: &run.fingerprint,
+            output: self.items.iter().map(Item::output).collect(),
+            error: error.map(|ApiError { message, .. }| Failure::ServerError { message }),
+            incomplete_details: is_cut.then_some(Incomplete::MaxOutputTokens),
+            settings: &self.settings,
+            usage: totals.map(usage),
+            timings: totals.map(UsageCounter::timings),
+            drover: run.report.as_ref(),
+        }
+    }
+}
+
+fn usage(usage: &UsageCounter) -> ResponseUsage {
+    let reasoning_tokens = usage.reasoning_tokens();
+    ResponseUsage {
+        input_tokens: usage.prompt_tokens,
+        input_tokens_details: InputDetails {
+            cached_tokens: usage.cached_tokens,
+            cache_write_tokens: 0,
+        },
+        output_tokens: usage.completion_tokens(),
+        output_tokens_details: OutputDetails { reasoning_tokens },
+        total_tokens: usage.prompt_tokens + usage.completion_tokens(),
+    }
+}

@@ -1,0 +1,162 @@
+//! Writes the OpenAPI 3.1 document.
+
+use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
+use serde_json::{Map, Value, json};
+
+use super::endpoint::Endpoint;
+use crate::api::{error::ErrorBody, limits, names::*};
+
+const SCHEMAS: &str = "#/components/schemas/";
+
+const ABOUT: &str = "An OpenAI-compatible API for language models on CPUs. A request field that \
+    would change the result is honoured, or refused with a 400 that names it. Unknown fields are \
+    ignored, and `null` counts as absent. Limits on strings count bytes. Later versions may add \
+    fields to replies.";
+
+const STREAMED: &str = "Success. With `\"stream\": true` the reply is server-sent events, and \
+    the schema describes each event's data. Chat and text completions end with `data: [DONE]`.";
+
+/// A type has one schema as it is read and another as it is written.
+struct Types {
+    requests: SchemaGenerator,
+    replies: SchemaGenerator,
+}
+
+/// Describes `routes`. `Common` has the fields that every request takes.
+pub(crate) fn document<Common: JsonSchema>(routes: &[(&[&str], Endpoint)]) -> Value {
+    let settings = SchemaSettings::draft2020_12().with(|it| it.definitions_path = SCHEMAS.into());
+    let mut types = Types {
+        requests: settings.clone().for_deserialize().into_generator(),
+        replies: settings.for_serialize().into_generator(),
+    };
+    let common = Common::json_schema(&mut types.requests).to_value();
+    let mut paths = json!({});
+    for (aliases, endpoint) in routes {
+        for path in *aliases {
+            let path = path.replace("{*", "{");
+            for method in endpoint.methods {
+                paths[&path][method] = operation(method, &path, endpoint, &common, &mut types);
+            }
+        }
+    }
+    let error = types.replies.subschema_for::<ErrorBody>();
+    let mut schemas = types.requests.take_definitions(true);
+    for (name, schema) in types.replies.take_definitions(true) {
+        debug_assert!(!schemas.contains_key(&name), "two types are called {name}");
+        schemas.insert(name, schema);
+    }
+    schemas.sort_keys();
+    json!({
+        "openapi": "3.1.0",
+        "info": {"title": "Drover", "version": env!("CARGO_PKG_VERSION"), "description": ABOUT},
+        "security": [{"apiKey": []}, {}],
+        "paths": paths,
+        "components": {
+            "schemas": schemas,
+            "parameters": request_headers(),
+            "responses": {"Error": {
+                "description": "The request was refused, or it failed.",
+                "headers": {"retry-after": header("Seconds to wait, with 429 and 503.")},
+                "content": {"application/json": {"schema": error}},
+            }},
+            "securitySchemes": {"apiKey": {
+                "type": "http",
+                "scheme": "bearer",
+                "description": "Needed if the server has keys, except for health and the web page.",
+            }},
+        },
+    })
+}
+
+fn operation(
+    method: &str,
+    path: &str,
+    endpoint: &Endpoint,
+    common: &Value,
+    types: &mut Types,
+) -> Value {
+    let words = path.split(|c: char| !c.is_ascii_alphanumeric());
+    let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
+    let mut operation = json!({
+        "operationId": ([&[method][..], &words].concat().join("_")),
+        "summary": endpoint.summary,
+    });
+    let text = json!({"type": "string"});
+    let in_path = path.split(['{', '}']).skip(1).step_by(2);
+    let in_path =
+        in_path.map(|name| json!({"name": name, "in": "path", "required": true, "schema": text}));
+    let in_query = endpoint.query.iter().map(
+        |(name, about)| json!({"name": name, "in": "query", "description": about, "schema": text}),
+    );
+    let mut parameters: Vec<_> = in_path.chain(in_query).collect();
+    let mut headers = json!({(REQUEST_ID.as_str()): header("The request's id in the logs.")});
+
+    if let Some(describe) = endpoint.request {
+        let schema = describe(&mut types.requests).to_value();
+        let name = schema["$ref"].as_str().unwrap_or_default();
+        let definitions = types.requests.definitions_mut();
+        if let Some(body) = definitions.get_mut(name.trim_start_matches(SCHEMAS)) {
+            for (key, field) in common["properties"].as_object().into_iter().flatten() {
+                body["properties"][key] = field.clone();
+            }
+        }
+        let content = json!({"application/json": {"schema": schema}});
+        operation["requestBody"] = json!({"required": true, "content": content});
+        let shared = request_headers().into_iter();
+        parameters.extend(
+            shared.map(|(name, _)| json!({"$ref": format!("#/components/parameters/{name}")})),
+        );
+        for (name, about) in [
+            (WORKER, "The worker that began the answer."),
+            (ANSWERED_BY, "The fallback that answered, if one did."),
+            (FALLBACK_REASON, "Why a fallback was triggered."),
+            (FALLBACK_RESULT, "What came of the fallback."),
+        ] {
+            headers[name.as_str()] = header(about);
+        }
+    }
+    operation["parameters"] = parameters.into();
+
+    if !endpoint.replies.is_empty() {
+        let mut content = json!({});
+        for (media_type, describe) in &endpoint.replies {
+            content[media_type]["schema"] = describe(&mut types.replies).to_value();
+        }
+        let streams = endpoint.request.is_some() && content.get("text/event-stream").is_some();
+        let description = if streams { STREAMED } else { "Success." };
+        operation["responses"]["200"] =
+            json!({"description": description, "headers": headers, "content": content});
+    }
+    operation["responses"]["default"] = json!({"$ref": "#/components/responses/Error"});
+    operation
+}
+
+fn header(description: &str) -> Value {
+    json!({"description": description, "schema": {"type": "string"}})
+}
+
+fn request_headers() -> Map<String, Value> {
+    let headers = [
+        (
+            DEADLINE,
+            "Milliseconds for the whole answer. Work that cannot finish in time gets 429.",
+            json!({"type": "integer", "minimum": 1, "maximum": limits::DEADLINE_MS}),
+        ),
+        (
+            FALLBACK,
+            "`off` forbids a fallback.",
+            json!({"type": "string", "enum": ["on", "off"]}),
+        ),
+        (
+            REQUEST_ID,
+            "An id for the logs. It is kept if it is up to 128 letters, digits and `-_.:`.",
+            json!({"type": "string"}),
+        ),
+    ];
+    let parameters = headers.into_iter().map(|(name, about, schema)| {
+        let name = name.as_str();
+        let it = json!({"name": name, "in": "header", "description": about, "schema": schema});
+        (name.to_owned(), it)
+    });
+    parameters.collect()
+}

@@ -1,0 +1,105 @@
+//! The OpenAPI document against the routes. tests/clients checks real responses against it.
+
+use regex::Regex;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+async fn document(server: &Server) -> Value {
+    server.get("/openapi.json").await.ok()
+}
+
+#[tokio::test]
+async fn every_route_is_in_the_document_and_every_operation_is_routed() {
+    let server = Server::start().await;
+    let document = document(&server).await;
+    let paths = document["paths"].as_object().unwrap();
+
+    let sources = [
+        include_str!("../../src/api/routes.rs"),
+        include_str!("../../src/api/names.rs"),
+        include_str!("../../src/api/web/mod.rs"),
+    ];
+    let (sources, literal) = (sources.concat(), Regex::new(r#""(/[^"]*)""#).unwrap());
+    let routed = literal.captures_iter(&sources);
+    let mut routed: Vec<_> = routed.map(|it| it[1].replace("{*", "{")).collect();
+    routed.sort();
+    routed.dedup();
+    let mut documented: Vec<_> = paths.keys().cloned().collect();
+    documented.sort();
+    assert_eq!(documented, routed);
+
+    for (path, operations) in paths {
+        for method in operations.as_object().unwrap().keys() {
+            let line = format!("{} {}", method.to_uppercase(), path.replace(['{', '}'], ""));
+            let reply = server.send(&line, &[], "{}").await;
+            assert_ne!(reply.status, 405, "{line}");
+            assert!(!reply.text.contains("There is no route"), "{line}");
+        }
+    }
+}
+
+/// schemars tells types of one name apart by a number, which depends on the order of the routes.
+#[tokio::test]
+async fn every_schema_has_a_name_of_its_own() {
+    let document = document(&Server::start().await).await;
+    let schemas = document["components"]["schemas"].as_object().unwrap();
+    assert!(schemas.contains_key("ChatRequest"));
+    for name in schemas.keys() {
+        assert!(name.chars().all(|c| c.is_ascii_alphabetic()), "{name}");
+    }
+}
+
+/// A field that a type declares and its parser forgets would be ignored in silence.
+#[tokio::test]
+async fn every_documented_field_is_read() {
+    let server = Server::start().await;
+    let document = document(&server).await;
+    // Any JSON is `metadata`, and text completions read `top_logprobs` only beside `logprobs`.
+    let wrong = json!([[[true]]]);
+    let unchecked = ["metadata", "top_logprobs"];
+    // A second spelling is read only where the first is absent, so the bodies use the second.
+    let routes = [
+        (CHAT, "ChatRequest", hi(json!({}))),
+        (COMPLETIONS, "CompletionRequest", json!({"prompt": "a"})),
+        (RESPONSES, "ResponseRequest", json!({"input": "a"})),
+        (
+            "/completion",
+            "NativeCompletionRequest",
+            json!({"prompt": "a"}),
+        ),
+        ("/apply-template", "TemplateRequest", hi(json!({}))),
+        ("/detokenize", "DetokenizeRequest", json!({"tokens": [1]})),
+        ("/tokenize", "TokenizeRequest", json!({"prompt": "a"})),
+        (
+            "/v1/embeddings",
+            "EmbeddingRequest",
+            json!({"content": "a"}),
+        ),
+        (
+            "/v1/rerank",
+            "RerankRequest",
+            json!({"query": "a", "texts": ["b"]}),
+        ),
+    ];
+    for (path, name, base) in routes {
+        let body = &document["paths"][path]["post"]["requestBody"]["content"]["application/json"];
+        assert_eq!(
+            body["schema"]["$ref"],
+            format!("#/components/schemas/{name}")
+        );
+        let fields = document["components"]["schemas"][name]["properties"].as_object();
+        for key in fields
+            .unwrap()
+            .keys()
+            .filter(|key| !unchecked.contains(&key.as_str()))
+        {
+            let reply = server
+                .post(path, &with(base.clone(), json!({key: wrong})))
+                .await;
+            assert_eq!(reply.status, 400, "{path} ignores {key}");
+            let param = reply.error(400)["param"].as_str().unwrap().to_owned();
+            assert!(param.starts_with(key), "{path} blames {param} for {key}");
+        }
+    }
+}
