@@ -68,7 +68,7 @@ def test_flags_that_cannot_be_honoured_are_refused(stand_in, loadtest, table, ro
         ([*csv, "--fresh-cache", "--body", '{"cache_salt": "a"}'], "would undo --fresh-cache"),
         ([*csv, "--endpoint", "/classify", "--system", "Sort"], "only a chat takes --system"),
         ([*csv, "--endpoint", "/v1/decisions"], "`row-1` is a decision with no `questions`"),
-        ([*csv, "--endpoint", "/v1/embeddings"], "an embedding has no text to score"),
+        ([*csv, *SCORED, "--endpoint", "/v1/embeddings"], "an embedding has no text to score"),
     ]:
         assert message in loadtest("run", "--url", stand_in.url, *flags, status=1)
     assert not stand_in.requests
