@@ -24,6 +24,14 @@ pub(crate) const TOOLS_BYTES: usize = 2 << 20;
 pub(crate) const TOOL_NAME_BYTES: usize = 128;
 /// Inputs to embed, or documents to rank.
 pub(crate) const BATCH_INPUTS: usize = 2048;
+/// The questions of a decision, and their size together.
+pub(crate) const QUESTIONS: usize = 400;
+pub(crate) const QUESTIONS_BYTES: usize = 2 << 20;
+/// The options of one question, and of all of a decision's questions.
+pub(crate) const OPTIONS: usize = 255;
+pub(crate) const ALL_OPTIONS: usize = 16_384;
+/// The size of an option's label.
+pub(crate) const OPTION_BYTES: usize = 4 << 10;
 pub(crate) const MODEL_NAME_BYTES: usize = 1024;
 pub(crate) const REQUEST_ID_BYTES: usize = 128;
 pub(crate) const DEADLINE_MS: u64 = 24 * 60 * 60 * 1000;

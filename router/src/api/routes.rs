@@ -12,7 +12,9 @@ use serde_json::Value;
 
 use super::{
     App,
-    dialect::{chat, completion, embeddings, info, models, native, rerank, responses, tokens},
+    dialect::{
+        chat, completion, decisions, embeddings, info, models, native, rerank, responses, tokens,
+    },
     error::ApiError,
     guard, history, off_thread,
     openapi::{self, Endpoint},
@@ -30,6 +32,8 @@ fn api_routes() -> Routes {
         (&["/v1/completions", "/completions"], completion::endpoint()),
         (&["/v1/embeddings", "/embeddings"], embeddings::endpoint()),
         (&["/v1/rerank", "/rerank", "/v1/reranking", "/reranking", "/v2/rerank"], rerank::endpoint()),
+        (&["/v1/decisions", "/decisions"], decisions::openai::endpoint()),
+        (&["/v1/systemone", "/systemone"], decisions::systemone::endpoint()),
         (&["/v1/responses", "/responses"], responses::endpoint()),
         (&["/v1/responses/{*stored}", "/responses/{*stored}"], responses::stored_endpoint()),
         (&["/v1/conversations", "/conversations"], responses::stored_endpoint()),

@@ -11,7 +11,6 @@
 mod candidate;
 mod choice;
 mod context;
-#[allow(dead_code, unused_imports, reason = "no route asks for a decision yet")]
 mod decision;
 mod fallback;
 mod ids;
@@ -20,7 +19,6 @@ mod request;
 mod run;
 mod usage;
 
-#[allow(dead_code, unused_imports, reason = "no route asks for a decision yet")]
 pub(crate) use self::{
     choice::Choice,
     context::RequestContext,

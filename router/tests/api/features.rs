@@ -35,6 +35,9 @@ async fn a_field_that_no_worker_honours_is_refused_by_name() {
     let ranking = json!({"query": "a", "documents": ["b"]});
     let cases = [(json!({"max_tokens_per_doc": 5}), "truncate")];
     server.refuses("/v1/rerank", ranking, &cases).await;
+    let decision = json!({"input": "a", "questions": [{"type": "predicate", "instructions": "b"}]});
+    let cases = [(json!({}), "questions")];
+    server.refuses("/v1/decisions", decision, &cases).await;
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 pub(crate) mod chat;
 pub(crate) mod completion;
+pub(crate) mod decisions;
 pub(crate) mod embeddings;
 pub(crate) mod info;
 pub(crate) mod models;

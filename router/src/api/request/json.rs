@@ -91,6 +91,11 @@ impl<'a> Object<'a> {
         field.ok_or_else(|| self.field.missing(key))
     }
 
+    /// Every member in the client's order, nulls included.
+    pub(crate) fn entries(&self) -> impl Iterator<Item = (&str, Field<'a>)> {
+        self.members.iter().map(|(key, field)| (&**key, *field))
+    }
+
     pub(crate) fn members(&self) -> impl Iterator<Item = (&str, Field<'a>)> {
         let members = self.members.iter().map(|(key, field)| (&**key, *field));
         members.filter(|(_, field)| field.shape() != Shape::Null)

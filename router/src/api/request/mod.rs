@@ -12,7 +12,7 @@ mod json;
 pub(crate) mod messages;
 pub(crate) mod namespaces;
 mod read;
-mod rules;
+pub(crate) mod rules;
 mod sampling;
 mod scan;
 pub(crate) mod tools;
