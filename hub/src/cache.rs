@@ -62,7 +62,7 @@ impl Cache {
         self.folder.join("snapshots").join(commit)
     }
 
-    /// Where this version of the quantizer keeps a model.
+    /// The path at which this version of the quantizer keeps its output for a model.
     pub(crate) fn quantized(
         &self,
         version: u32,
@@ -78,7 +78,7 @@ impl Cache {
         self.ours(commit).join(format!("v{version}"))
     }
 
-    /// Where a commit's models may be, and the paths of the files in each place.
+    /// The folders in which a commit's models may be, each with the paths of its files.
     pub(crate) fn model_folders(
         &self,
         commit: &str,
@@ -115,7 +115,7 @@ impl Cache {
     /// Every cached commit, the last changed first.
     pub(crate) fn commits(&self) -> Vec<String> {
         let mut found: Vec<_> = entries(&self.folder.join("snapshots")).collect();
-        // A model quantized here outlives its safetensors.
+        // A model that was quantized here remains after its safetensors are deleted.
         let ours = entries(&self.folder.join("drover")).collect::<Vec<_>>();
         found.extend(
             ours.into_iter()
@@ -139,7 +139,8 @@ impl Cache {
         files_under(self.snapshot(commit))
     }
 
-    /// Waits until no other process, ours or Python's, holds `name`; then holds it until dropped.
+    /// Takes the lock called `name`, which Python's client shares, waiting if another process has
+    /// it. Dropping the file releases it.
     pub(crate) fn lock(&self, name: &str) -> Result<File, Error> {
         let path = self.locks.join(format!("{name}.lock"));
         create_parent(&path)?;

@@ -16,15 +16,16 @@ use crate::{
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The timeout when the cache already holds a usable model.
-const BRIEF_TIMEOUT: Duration = Duration::from_secs(1);
+const FAIL_FAST_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_REDIRECTS: usize = 10;
 const MAX_QUOTED_BYTES: u64 = 300;
 
 pub(crate) struct Client<'a> {
     agent: Agent,
-    /// Shared with the clients that [`brief`](Self::brief) makes, so a bad token is sent only once.
+    /// Whether the hub refused the token. It is shared with the clients that
+    /// [`fail_fast`](Self::fail_fast) makes, so that a bad token is sent only once.
     is_token_refused: Rc<Cell<bool>>,
-    pub is_brief: bool,
+    pub fails_fast: bool,
     pub settings: &'a Settings,
     pub spec: &'a RepoSpec,
 }
@@ -47,13 +48,13 @@ pub(crate) fn escape(segment: &str) -> String {
     segment.bytes().map(escape).collect()
 }
 
-/// The scheme, host and port.
+/// A URL's scheme, host and port.
 fn origin(url: &str) -> Option<String> {
     let uri: Uri = url.parse().ok()?;
     Some(format!("{}://{}", uri.scheme()?, uri.authority()?))
 }
 
-/// Where a redirect from `url` leads, unless that is unclear or gives up encryption.
+/// The URL that a redirect from `url` leads to, or `None` if it is unclear or leaves HTTPS.
 fn follow(url: &str, location: &str) -> Option<String> {
     let (scheme, _) = url.split_once("://")?;
     let next = if location.starts_with("//") {
@@ -72,24 +73,24 @@ impl<'a> Client<'a> {
         Self::build(spec, settings, false)
     }
 
-    /// A client that waits only a moment for each answer, and asks nothing twice.
-    pub(crate) fn brief(&self) -> Self {
+    /// A client with a short timeout and no retries, for when the cache can do without the server.
+    pub(crate) fn fail_fast(&self) -> Self {
         Self {
             is_token_refused: self.is_token_refused.clone(),
             ..Self::build(self.spec, self.settings, true)
         }
     }
 
-    fn build(spec: &'a RepoSpec, settings: &'a Settings, is_brief: bool) -> Self {
+    fn build(spec: &'a RepoSpec, settings: &'a Settings, fails_fast: bool) -> Self {
         let config = drover_common::http::blocking_client()
-            .timeout_global(is_brief.then_some(BRIEF_TIMEOUT))
+            .timeout_global(fails_fast.then_some(FAIL_FAST_TIMEOUT))
             .timeout_resolve(Some(CONNECT_TIMEOUT))
             .timeout_connect(Some(CONNECT_TIMEOUT))
             .timeout_per_read(Some(settings.read_timeout));
         Self {
             agent: config.build().into(),
             is_token_refused: Rc::default(),
-            is_brief,
+            fails_fast,
             settings,
             spec,
         }
@@ -119,7 +120,8 @@ impl<'a> Client<'a> {
         }
     }
 
-    /// The hub refuses an expired token even for what it gives to anyone.
+    /// Sends a request, and repeats it without the token after a 401. The hub refuses an expired
+    /// token even for public files.
     fn get_with_or_without_token(&self, path: &str, start: u64) -> Result<Response<Body>, Error> {
         let token = self.settings.token.as_deref();
         if let Some(token) = token.filter(|_| !self.is_token_refused.get()) {
@@ -198,7 +200,7 @@ impl<'a> Client<'a> {
             (Subject::Revision, _, 404) if code == Some("RevisionNotFound") || self.has_main() => {
                 format!("{repo} has no revision {revision:?}")
             }
-            // The hub does not tell a stranger whether a private repository exists.
+            // The hub does not tell an unauthorized client whether a private repository exists.
             (Subject::Revision, _, 401 | 404) => format!(
                 "{endpoint} has no repository {repo}; check its spelling, or if it is private, \
                  set HF_TOKEN to a token that may read it{}",
@@ -232,7 +234,8 @@ impl<'a> Client<'a> {
         })
     }
 
-    /// A mirror's 404 does not say whether the repository or only the revision is missing.
+    /// Whether the repository has a `main`. A mirror's 404 does not say whether the repository or
+    /// only the revision is missing.
     fn has_main(&self) -> bool {
         let path = format!("/api/models/{}/revision/main", self.spec.repo());
         let answer = || self.get_with_or_without_token(&path, 0);

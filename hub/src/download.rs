@@ -60,7 +60,7 @@ fn check_room(folder: &Path, needed: u64) -> Result<(), Error> {
 }
 
 fn new_hash(remote: &RemoteFile) -> Context {
-    if remote.is_large {
+    if remote.is_lfs {
         return Context::new(&SHA256);
     }
     let mut hash = Context::new(&SHA1_FOR_LEGACY_USE_ONLY);
@@ -68,7 +68,7 @@ fn new_hash(remote: &RemoteFile) -> Context {
     hash
 }
 
-/// The bytes received so far, and their hash.
+/// A download in progress: the bytes received so far, and their hash.
 struct Partial<'a> {
     remote: &'a RemoteFile<'a>,
     path: PathBuf,
@@ -131,7 +131,8 @@ impl<'a> Partial<'a> {
         self.file.set_len(0).map_err(Error::cache(&self.path))
     }
 
-    /// Goes on through broken connections for as long as each gets further than any before it.
+    /// Receives the rest of the file. After a broken connection it retries, and the count of
+    /// retries starts again whenever an attempt gets further than any before it.
     fn receive_all(&mut self, client: &Client) -> Result<(), Error> {
         let (mut furthest, mut retries) = (self.len, Retries::default());
         while self.len < self.remote.size

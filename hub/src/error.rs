@@ -40,7 +40,7 @@ pub enum Error {
         cause: Outage,
     },
 
-    /// The server will not give it out, or has no such thing.
+    /// The server refuses access to the model, or does not have it.
     #[error("{0}")]
     Refused(String),
 

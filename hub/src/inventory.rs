@@ -1,4 +1,4 @@
-//! The models in the cache, each under a name that leads back to it.
+//! Lists the models in the cache, each under a name that resolves to it.
 
 use std::{
     collections::HashSet,
@@ -82,7 +82,7 @@ fn list_repository(repo: &RepoSpec, settings: &Settings) -> Vec<CachedModel> {
 }
 
 /// A model's size and last change, or `None` if one of its parts is missing.
-fn measure(folder: &Path, model: select::Model) -> Option<(u64, SystemTime)> {
+fn measure(folder: &Path, model: select::GgufModel) -> Option<(u64, SystemTime)> {
     let add = |(bytes, modified): (u64, SystemTime), part: &String| {
         let part = folder.join(part).metadata().ok()?;
         Some((bytes + part.len(), modified.max(part.modified().ok()?)))

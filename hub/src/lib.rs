@@ -108,8 +108,8 @@ fn published_or_quantized(repo: &str, settings: &Settings) -> Result<PathBuf, Er
         return original.model(None);
     }
     match published.model(None) {
-        // Only after a refusal. After an outage, this machine would end up with a different file
-        // from the rest of its fleet.
+        // Quantize only if the server said that it has no such file. After a mere outage, this
+        // machine would end up with a different file from the rest of its fleet.
         Err(error) if error.is_denial() => {
             tracing::debug!(%error, "no published GGUF file; using the safetensors");
             original.model(None)

@@ -25,9 +25,9 @@ pub(crate) struct RemoteFile<'a> {
     pub commit: &'a str,
     pub path: &'a str,
     pub size: u64,
-    /// SHA-256 for a large file, else its Git object id.
+    /// The SHA-256 of a Git LFS file, or else the Git object id.
     pub digest: &'a str,
-    pub is_large: bool,
+    pub is_lfs: bool,
 }
 
 #[derive(Deserialize)]
@@ -43,11 +43,11 @@ struct Entry {
     size: u64,
     #[serde(default)]
     oid: String,
-    lfs: Option<Large>,
+    lfs: Option<LfsInfo>,
 }
 
 #[derive(Deserialize)]
-struct Large {
+struct LfsInfo {
     oid: String,
 }
 
@@ -101,7 +101,7 @@ impl Listing {
             path: &entry.path,
             size: entry.size,
             digest,
-            is_large: entry.lfs.is_some(),
+            is_lfs: entry.lfs.is_some(),
         })
     }
 }
@@ -134,7 +134,8 @@ fn page<T: DeserializeOwned>(
     Ok((json, next))
 }
 
-/// The query of a `Link` header's next page. Its host is dropped, as mirrors leave the hub's there.
+/// The query of a `Link` header's next page. Its host is dropped, because mirrors leave the hub's
+/// own host in it.
 fn next_query(links: &str) -> Option<String> {
     let link = links
         .split(',')

@@ -13,7 +13,7 @@ use ureq::{
 /// The hub counts requests in windows of five minutes.
 const LONGEST_WAIT: Duration = Duration::from_secs(10 * 60);
 
-/// Why the server gave no answer to use.
+/// Why the server could not be reached, or was too busy to answer.
 #[derive(Debug, thiserror::Error)]
 #[error("{description}")]
 pub struct Outage {
@@ -30,7 +30,7 @@ impl Outage {
         }
     }
 
-    /// A reply that says to come back later, and perhaps when.
+    /// An outage from a reply that says to try later, with the wait that its headers ask for.
     pub(crate) fn busy(response: &Response<Body>) -> Self {
         let status = response.status();
         let until_reset = header(response, "ratelimit").and_then(|it| rate_limit(it, status));
@@ -50,7 +50,7 @@ impl From<ureq::Error> for Outage {
     fn from(error: ureq::Error) -> Self {
         use ureq::Error::{ConnectProxyFailed, ConnectionFailed, HostNotFound, Io, Timeout};
         let may_pass = match &error {
-            // This is how a certificate that is not trusted shows.
+            // An untrusted certificate shows as `InvalidData`, and retrying will not help.
             Io(error) => error.kind() != io::ErrorKind::InvalidData,
             Timeout(_) | HostNotFound | ConnectionFailed | ConnectProxyFailed(_) => true,
             _ => false,

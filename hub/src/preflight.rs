@@ -10,17 +10,17 @@ use drover_engine::{self as engine, Model, gguf, text};
 
 use crate::error::Error;
 
-/// How the files that Drover reads begin. The loader explains any other.
+/// The magic numbers of GGUF 2 and 3. Any other file is left for the loader to explain.
 const SIGNATURES: [&[u8]; 2] = [b"GGUF\x02\0\0\0", b"GGUF\x03\0\0\0"];
 
 pub(crate) struct Preflight<'a> {
     name: &'a str,
-    /// The length at which the file is looked at again. `None` once its header has passed.
+    /// The downloaded length at which to check again, or `None` once the header has been checked.
     due_at: Option<u64>,
 }
 
 impl<'a> Preflight<'a> {
-    /// For the file of this name in a repository.
+    /// A check of the file that has this name in its repository.
     pub(crate) fn new(name: &'a str) -> Self {
         let is_gguf = name.to_ascii_lowercase().ends_with(".gguf");
         Self {
@@ -29,7 +29,7 @@ impl<'a> Preflight<'a> {
         }
     }
 
-    /// `partial` holds the first `len` bytes of the file's `size`.
+    /// Checks the header, if enough has arrived. `partial` holds the first `len` of `size` bytes.
     pub(crate) fn check(&mut self, partial: &Path, len: u64, size: u64) -> Result<(), Error> {
         if self.due_at.is_none_or(|due_at| len < due_at.min(size)) {
             return Ok(());
@@ -39,7 +39,7 @@ impl<'a> Preflight<'a> {
         if !SIGNATURES.iter().any(|it| start.starts_with(it)) {
             return Ok(());
         }
-        // Damage is left to the digest, which tells a bad download from a bad file.
+        // A damaged header is left to the digest check, which tells a bad download from a bad file.
         let reason = match Model::check_header(self.name.as_ref(), &start) {
             Ok(metadata) => match text::Language::from_metadata(&metadata) {
                 Err(error @ text::Error::Tokenizer(_)) => error.to_string(),
@@ -48,7 +48,7 @@ impl<'a> Preflight<'a> {
             Err(error @ engine::Error::Unsupported { .. }) => error.to_string(),
             Err(engine::Error::Gguf(gguf::Error::WrongFormat { reason, .. })) => reason,
             Err(engine::Error::Gguf(gguf::Error::Truncated { .. })) => {
-                // Doubling keeps all the readings together linear in the header's size.
+                // Doubling keeps the total that is read linear in the header's size.
                 self.due_at = Some(2 * len);
                 return Ok(());
             }
@@ -59,7 +59,7 @@ impl<'a> Preflight<'a> {
     }
 }
 
-/// An earlier run may have left gigabytes, of which a header takes at most 128 MiB.
+/// Reads as much of the file as a header can take. An earlier run may have left gigabytes.
 fn read_start(path: &Path) -> io::Result<Vec<u8>> {
     let mut start = Vec::new();
     File::open(path)?.take(128 << 20).read_to_end(&mut start)?;

@@ -5,7 +5,7 @@ use std::path::Path;
 use drover_engine::convert;
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
 
-/// Smaller files arrive before a bar could be read.
+/// The smallest download that gets a progress bar.
 const MIN_SHOWN_BYTES: u64 = 8 << 20;
 
 fn bar(figures: &str) -> ProgressBar {

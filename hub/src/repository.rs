@@ -32,7 +32,7 @@ impl<'a> Repository<'a> {
         }
     }
 
-    /// The GGUF `file`, or without one the quantization that the spec asks for.
+    /// The path of the GGUF `file`, or without one of the quantization that the spec asks for.
     pub(crate) fn model(&self, file: Option<&str>) -> Result<PathBuf, Error> {
         if let Some(path) = self.cached(file) {
             return Ok(path);
@@ -92,7 +92,7 @@ impl<'a> Repository<'a> {
 
     fn listing(&self, can_do_without: bool) -> Result<Listing, Error> {
         match can_do_without {
-            true => Listing::fetch(&self.client.brief()),
+            true => Listing::fetch(&self.client.fail_fast()),
             false => Listing::fetch(&self.client),
         }
     }
@@ -118,18 +118,18 @@ impl<'a> Repository<'a> {
             return self.quantize(&self.checkpoint_in(Ok(listing))?, conversion);
         }
         let is_open = file.is_none() && self.spec.quant().is_none();
-        let stand_in = select::stand_in(&paths).filter(|_| is_open);
-        let stand_in = stand_in.ok_or_else(|| self.no_such_model(&paths, file))?;
+        let substitute = select::substitute(&paths).filter(|_| is_open);
+        let substitute = substitute.ok_or_else(|| self.no_such_model(&paths, file))?;
         let (repo, quant) = (self.spec.repo(), self.quant());
-        tracing::info!("{repo} has no {quant}, so {:?} is used", stand_in.path);
+        tracing::info!("{repo} has no {quant}, so {:?} is used", substitute.path);
         self.cache
-            .set_default_file(&listing.commit, stand_in.path)?;
-        self.download_model(&listing, stand_in)
+            .set_default_file(&listing.commit, substitute.path)?;
+        self.download_model(&listing, substitute)
     }
 
     /// What [`model`](Self::model) would return, if that takes no work.
     pub(crate) fn cached(&self, file: Option<&str>) -> Option<PathBuf> {
-        // Without its ref, the server is asked what the revision names now.
+        // If the revision has no cached commit, the server must be asked what it names now.
         self.cache.commit(self.spec.revision())?;
         let commits = self.usable_commits();
         (commits.iter()).find_map(|commit| self.cached_at(commit, file))
@@ -161,7 +161,7 @@ impl<'a> Repository<'a> {
         })
     }
 
-    fn choose<'p>(&self, paths: &'p [String], file: Option<&str>) -> Option<select::Model<'p>> {
+    fn choose<'p>(&self, paths: &'p [String], file: Option<&str>) -> Option<select::GgufModel<'p>> {
         match file {
             Some(file) => select::by_path(paths, file),
             None => select::by_quant(paths, &self.quant()),
@@ -170,14 +170,14 @@ impl<'a> Repository<'a> {
 
     fn cached_at(&self, commit: &str, file: Option<&str>) -> Option<PathBuf> {
         let paths = self.cache.files(commit);
-        let stand_in = || {
+        let substitute = || {
             let is_wanted = file.is_none() && self.spec.quant().is_none();
             select::by_path(
                 &paths,
                 &self.cache.default_file(commit).filter(|_| is_wanted)?,
             )
         };
-        let published = (self.choose(&paths, file).or_else(stand_in))
+        let published = (self.choose(&paths, file).or_else(substitute))
             .filter(|model| model.paths().iter().all(|part| paths.contains(part)))
             .map(|model| self.cache.snapshot(commit).join(model.path));
         published.or_else(|| self.kept(commit, self.conversion(file)?))
@@ -202,8 +202,8 @@ impl<'a> Repository<'a> {
         path.is_file().then_some(path)
     }
 
-    /// The revision's cached commit. For `main` the others follow, since fetching another file
-    /// may have moved it on.
+    /// The cached commits to look in: the revision's own, and for `main` all the others too, since
+    /// fetching another file may have moved `main` on.
     fn usable_commits(&self) -> Vec<String> {
         let revision = self.spec.revision();
         let mut commits = Vec::from_iter(self.cache.commit(revision));
@@ -213,7 +213,7 @@ impl<'a> Repository<'a> {
         commits
     }
 
-    /// When the server cannot be asked, looks in the cached commits.
+    /// If `error` says that the server cannot be reached, tries `find` on the cached commits.
     fn fall_back<T>(&self, error: &Error, find: impl Fn(&str) -> Option<T>) -> Option<T> {
         if !error.is_disconnected() {
             return None;
@@ -234,7 +234,11 @@ impl<'a> Repository<'a> {
         Ok(())
     }
 
-    fn download_model(&self, listing: &Listing, model: select::Model) -> Result<PathBuf, Error> {
+    fn download_model(
+        &self,
+        listing: &Listing,
+        model: select::GgufModel,
+    ) -> Result<PathBuf, Error> {
         self.download(listing, &model.paths())?;
         self.cache
             .set_commit(self.spec.revision(), &listing.commit)?;

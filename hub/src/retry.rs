@@ -16,11 +16,11 @@ impl Retries {
         let Error::Unreachable { cause, .. } = &error else {
             return Err(error);
         };
-        let may_retry = self.0 < RETRIES && !client.is_brief;
+        let may_retry = self.0 < RETRIES && !client.fails_fast;
         let Some(asked) = cause.retry_after.filter(|_| may_retry) else {
             return Err(error);
         };
-        // The backoff comes on top, since a server rounds its wait to whole seconds.
+        // The backoff is added to the wait asked for, which a server rounds to whole seconds.
         let wait = asked + client.settings.retry_delay * (1 << self.0);
         let endpoint = &client.settings.endpoint;
         tracing::warn!("{endpoint} failed ({cause}); trying again in {wait:.1?}");

@@ -17,12 +17,12 @@ const CHECKPOINT_FILES: [&str; 8] = [
 const PIECE_FILES: [&str; 3] = ["tokenizer.model", "vocab.txt", "added_tokens.json"];
 const SHARD_INDEX: &str = "model.safetensors.index.json";
 
-/// llama.cpp's marks of draft models, which cannot run alone.
+/// The words by which llama.cpp recognises draft models, which cannot run alone.
 const DRAFT_MARKS: [&str; 3] = ["eagle3-", "dflash-", "dspark-"];
 
 /// A GGUF model: one file, or the first part of a split one.
 #[derive(Clone, Copy)]
-pub(crate) struct Model<'a> {
+pub(crate) struct GgufModel<'a> {
     pub path: &'a str,
     /// The path without its part number and extension.
     stem: &'a str,
@@ -36,7 +36,7 @@ fn split_numbering(name: &str) -> Option<(&str, u16, u16)> {
     Some((stem, number.parse().ok()?, count.parse().ok()?))
 }
 
-impl<'a> Model<'a> {
+impl<'a> GgufModel<'a> {
     fn new(path: &'a str) -> Option<Self> {
         let (name, extension) = path.rsplit_once('.')?;
         let (stem, number, parts) = split_numbering(name).unwrap_or((name, 1, 1));
@@ -54,7 +54,7 @@ impl<'a> Model<'a> {
         [path.to_owned()].into_iter().chain(later).collect()
     }
 
-    /// Whether `quant` is a word of the name: Q6_K is not Q6_K_L, nor F16 BF16.
+    /// Whether `quant` is a whole word of the name. Q6_K does not match Q6_K_L, nor F16 BF16.
     fn has_quant(&self, quant: &str) -> bool {
         let spell = |text: &str| text.to_uppercase().replace("FP16", "F16");
         let (name, quant) = (spell(self.stem), spell(quant));
@@ -69,12 +69,13 @@ impl<'a> Model<'a> {
         self.stem.rsplit('/').next().unwrap_or_default()
     }
 
-    /// llama.cpp skips these too. Whole models have such names, as in `m-Q4_K_M-imatrix`.
+    /// Whether the name has a word that llama.cpp skips. Whole models can have one too, as in
+    /// `m-Q4_K_M-imatrix`, so it only lowers the file's rank.
     fn has_sidecar_mark(&self) -> bool {
         self.name().contains("imatrix") || self.name().contains("mtp-")
     }
 
-    /// An importance matrix or a draft model, which only accompanies another file.
+    /// Whether it is an importance matrix or a draft model, which only accompanies another file.
     fn is_sidecar(&self) -> bool {
         let name = self.name();
         let is_quantized = name.to_uppercase().split(['-', '.', '_']).any(is_quant);
@@ -104,34 +105,34 @@ fn is_quant(word: &str) -> bool {
 }
 
 /// Every GGUF model, leaving out vision projectors and, if there is anything else, sidecars.
-pub(crate) fn models(paths: &[String]) -> Vec<Model<'_>> {
-    let mut models = Vec::from_iter(paths.iter().filter_map(|path| Model::new(path)));
+pub(crate) fn models(paths: &[String]) -> Vec<GgufModel<'_>> {
+    let mut models = Vec::from_iter(paths.iter().filter_map(|path| GgufModel::new(path)));
     models.retain(|model| !model.stem.to_lowercase().contains("mmproj"));
-    if !models.iter().all(Model::is_sidecar) {
+    if !models.iter().all(GgufModel::is_sidecar) {
         models.retain(|model| !model.is_sidecar());
     }
     models
 }
 
-/// llama.cpp's choice in a repository without Q4_K_M: Q8_0, or else the first model.
-pub(crate) fn stand_in(paths: &[String]) -> Option<Model<'_>> {
+/// The model to use if a repository has no Q4_K_M. As in llama.cpp, it is Q8_0, or else the first.
+pub(crate) fn substitute(paths: &[String]) -> Option<GgufModel<'_>> {
     let models = models(paths).into_iter();
     models.min_by_key(|model| (model.has_sidecar_mark(), !model.has_quant("Q8_0")))
 }
 
-pub(crate) fn by_path<'a>(paths: &'a [String], file: &str) -> Option<Model<'a>> {
-    Model::new(paths.iter().find(|path| *path == file)?)
+pub(crate) fn by_path<'a>(paths: &'a [String], file: &str) -> Option<GgufModel<'a>> {
+    GgufModel::new(paths.iter().find(|path| *path == file)?)
 }
 
-/// Of several matches, takes the one in fewest parts and with the plainest name.
-pub(crate) fn by_quant<'a>(paths: &'a [String], quant: &str) -> Option<Model<'a>> {
+/// The model with this quantization. Of several, it takes the fewest parts and the shortest name.
+pub(crate) fn by_quant<'a>(paths: &'a [String], quant: &str) -> Option<GgufModel<'a>> {
     let matches = models(paths).into_iter().filter(|m| m.has_quant(quant));
     matches.min_by_key(|model| (model.parts, model.path.len(), model.path))
 }
 
 /// The quantizations on offer, for an error message.
 pub(crate) fn labels(paths: &[String]) -> Vec<String> {
-    let labels: BTreeSet<_> = models(paths).iter().map(Model::label).collect();
+    let labels: BTreeSet<_> = models(paths).iter().map(GgufModel::label).collect();
     labels.into_iter().collect()
 }
 

@@ -1,6 +1,6 @@
 //! Hugging Face's environment variables, read as its Python client reads them.
 
-use std::{env, ffi::OsString, fs, path::PathBuf, time::Duration};
+use std::{env, ffi::OsString, path::PathBuf, time::Duration};
 
 use crate::{error::Error, options::Options};
 
@@ -9,7 +9,7 @@ const DEFAULT_READ_TIMEOUT_SECONDS: u32 = 60;
 
 pub(crate) struct Settings {
     pub cache: PathBuf,
-    /// Without a trailing slash.
+    /// The hub's URL, without a trailing slash.
     pub endpoint: String,
     pub token: Option<String>,
     pub offline: bool,
@@ -51,7 +51,10 @@ impl Settings {
             .or_else(|| in_home("hub"))
             .ok_or_else(|| Error::Setting("there is no home folder; set HF_HOME".into()))?;
 
-        let saved = || fs::read_to_string(path("HF_TOKEN_PATH").or_else(|| in_home("token"))?).ok();
+        let saved = || {
+            let file = path("HF_TOKEN_PATH").or_else(|| in_home("token"))?;
+            Some(drover_common::text::read(&file, 1).ok()?.contents)
+        };
         let implicit = || {
             let given = text("HF_TOKEN").or_else(|| text("HUGGING_FACE_HUB_TOKEN"));
             (given.or_else(saved)).filter(|_| !is_on("HF_HUB_DISABLE_IMPLICIT_TOKEN"))
@@ -131,7 +134,7 @@ mod tests {
     #[test]
     fn the_flag_beats_the_variable_which_beats_the_saved_token() {
         let home = tempfile::tempdir().unwrap();
-        fs::write(home.path().join("token"), "\u{feff}saved\r\n").unwrap();
+        std::fs::write(home.path().join("token"), "\u{feff}saved\r\n").unwrap();
         let variables = [
             ("HF_HOME", home.path().to_str().unwrap()),
             ("HF_TOKEN", "set"),

@@ -3,6 +3,8 @@
 //! [`run`] sends a [`Dataset`] to a [`Target`] by a [`Plan`] and gives [`Results`], several of
 //! which make a [`Comparison`].
 
+#![warn(missing_docs, unreachable_pub)]
+
 mod client;
 mod compare;
 mod dataset;
@@ -20,7 +22,6 @@ pub use compare::{Comparison, Question, Stated};
 pub use dataset::{Dataset, DatasetBuilder, DatasetOptions, Endpoint, Format, FreshCache, Lengths};
 pub use error::Error;
 pub use output::Output;
-pub use rates::{Rates, parse_rate};
+pub use rates::{Rates, parse_dollars, parse_rate, parse_share};
 pub use results::Results;
 pub use run::{Arrivals, Plan, Prices, Progress, Shape, run};
-pub use units::{parse_dollars, parse_share};

@@ -11,6 +11,7 @@ use tempfile::NamedTempFile;
 
 use crate::Error;
 
+/// A file for results. It is checked before the work begins, so that no run is lost to a bad path.
 #[derive(Debug)]
 pub struct Output(PathBuf);
 
@@ -26,31 +27,32 @@ impl Output {
             return Err(Error::in_file(path, "--out takes a file, not a folder"));
         }
         if !output.is_stream() {
-            output.draft().map_err(|error| output.failed(&error))?;
+            output.temporary().map_err(|error| output.failed(&error))?;
         }
         Ok(output)
     }
 
+    /// Writes `text`. A regular file is replaced whole or not at all.
     pub fn write(&self, text: &str) -> Result<(), Error> {
         let write = || {
             if self.is_stream() {
                 return fs::write(&self.0, text);
             }
-            let mut draft = self.draft()?;
-            draft.write_all(text.as_bytes())?;
-            draft.as_file().sync_all()?;
-            draft.persist(&self.0)?;
+            let mut temporary = self.temporary()?;
+            temporary.write_all(text.as_bytes())?;
+            temporary.as_file().sync_all()?;
+            temporary.persist(&self.0)?;
             Ok(())
         };
         write().map_err(|error| self.failed(&error))
     }
 
-    /// A pipe or a device, which must be written and not replaced.
+    /// Whether the path is a pipe or a device, which must be written and not replaced.
     fn is_stream(&self) -> bool {
         fs::metadata(&self.0).is_ok_and(|found| !found.is_file())
     }
 
-    fn draft(&self) -> io::Result<NamedTempFile> {
+    fn temporary(&self) -> io::Result<NamedTempFile> {
         let kept = fs::metadata(&self.0).map(|found| found.permissions());
         tempfile::Builder::new()
             .permissions(kept.unwrap_or_else(|_| fs::Permissions::from_mode(0o666)))

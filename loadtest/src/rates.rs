@@ -1,4 +1,5 @@
-//! Rates and lists of rates, in which a comma may part two rates or set thousands apart.
+//! Rates, shares and prices as users type them. In a list of rates, a comma may separate two rates
+//! or group thousands.
 
 use std::str::FromStr;
 
@@ -30,12 +31,13 @@ pub fn parse_rate(text: &str) -> Result<f64, Error> {
 }
 
 impl Rates {
-    /// Reads demands, which are often copied from a report: `24,150/min` is one. As the rates of
-    /// a run it is two, since a slip there would flood a server.
+    /// Parses a list of demands. These are often copied from a report, so `24,150/min` is one rate
+    /// here. As a run's rates it is two, since a mistake there would flood a server.
     pub fn demands(text: &str) -> Result<Self, Error> {
         Self::parse(text, true)
     }
 
+    /// The rates, in requests a second.
     pub fn per_second(&self) -> &[f64] {
         &self.per_second
     }
@@ -134,6 +136,23 @@ fn has_thousands(number: &str) -> bool {
 fn are_steps(parts: &[&str]) -> bool {
     let numbers: Vec<f64> = parts.iter().filter_map(|part| part.parse().ok()).collect();
     (numbers.windows(2)).all(|pair| pair[0].max(pair[1]) <= LARGEST_STEP * pair[0].min(pair[1]))
+}
+
+/// A share above 0 and up to 1, from `0.95` or `95%`.
+pub fn parse_share(text: &str) -> Result<f64, Error> {
+    let text = text.trim();
+    let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |n| (n, 100.0));
+    (number.trim().parse::<f64>().ok())
+        .map(|number| number / whole)
+        .filter(|share| *share > 0.0 && *share <= 1.0)
+        .ok_or_else(|| Error::new("a share is written 0.95 or 95%, above 0 and up to 100%"))
+}
+
+/// A price, from `0.29` or `$0.29`.
+pub fn parse_dollars(text: &str) -> Result<f64, Error> {
+    (text.trim().trim_start_matches('$').parse::<f64>().ok())
+        .filter(|usd| (0.0..=1e6).contains(usd))
+        .ok_or_else(|| Error::new("a price is written 0.29, from 0 to 1000000"))
 }
 
 #[cfg(test)]

@@ -1,25 +1,6 @@
-//! Quantities as people write and read them.
+//! Quantities formatted for people to read.
 
-use crate::Error;
-
-/// A share above 0 and up to 1, from `0.95` or `95%`.
-pub fn parse_share(text: &str) -> Result<f64, Error> {
-    let text = text.trim();
-    let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |n| (n, 100.0));
-    (number.trim().parse::<f64>().ok())
-        .map(|number| number / whole)
-        .filter(|share| *share > 0.0 && *share <= 1.0)
-        .ok_or_else(|| Error::new("a share is written 0.95 or 95%, above 0 and up to 100%"))
-}
-
-/// A price, from `0.29` or `$0.29`.
-pub fn parse_dollars(text: &str) -> Result<f64, Error> {
-    (text.trim().trim_start_matches('$').parse::<f64>().ok())
-        .filter(|usd| (0.0..=1e6).contains(usd))
-        .ok_or_else(|| Error::new("a price is written 0.29, from 0 to 1000000"))
-}
-
-/// Three significant digits, or the whole part with its thousands set apart.
+/// A number with three significant digits, or its whole part with commas between the thousands.
 pub(crate) fn number(value: f64) -> String {
     if value == 0.0 || !value.is_finite() {
         return format!("{}", value.abs());
@@ -55,12 +36,12 @@ pub(crate) fn seconds(seconds: f64) -> String {
     }
 }
 
-/// To a tenth of a percent, but never rounded to all or none.
+/// A share to a tenth of a percent, but never rounded to 0% or 100%.
 pub(crate) fn percent(share: f64) -> String {
     percent_beside(share, share)
 }
 
-/// With as many digits as it takes to tell `share` from `other`, from all and from none.
+/// A share with as many digits as it takes to tell it from `other`, from 0% and from 100%.
 pub(crate) fn percent_beside(share: f64, other: f64) -> String {
     let show = |share: f64, decimals: usize| format!("{:.decimals$}", share * 100.0);
     let is_clear = |decimals: &usize| {
@@ -95,7 +76,7 @@ pub(crate) fn or_dash<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> St
     value.map_or_else(|| "-".into(), show)
 }
 
-/// Text from a file or a server, made unable to steer a terminal.
+/// Replaces control characters, so that text from a file or a server cannot steer a terminal.
 pub(crate) fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
@@ -110,6 +91,7 @@ pub(crate) fn shortened(text: &str, most_characters: usize) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{parse_dollars, parse_share};
 
     #[test]
     fn numbers_keep_three_digits() {

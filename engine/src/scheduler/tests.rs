@@ -184,6 +184,23 @@ fn the_deadline_decides_admission_and_then_ends_the_work() {
 }
 
 #[test]
+fn an_answer_that_ran_out_of_time_raises_the_expected_length_but_not_for_good() {
+    let mut simulation = Simulation::new(without_drafts(Limits::new(1024, 1)));
+    // At 30 ms a token, it is cut off after about 800.
+    simulation.submit(0, &[1; 2], 1000, Some(24.0)).unwrap();
+    while simulation.step().is_some() {}
+    assert!(simulation.state.load().typical_output_tokens > 200.0);
+
+    let refuse = |simulation: &mut Simulation| {
+        assert!(simulation.submit(0, &[1; 2], 1000, Some(1e-4)).is_err());
+    };
+    refuse(&mut simulation);
+    simulation.now += Duration::from_millis(2100);
+    (0..5).for_each(|_| refuse(&mut simulation));
+    assert_eq!(simulation.state.load().typical_output_tokens, 16.0);
+}
+
+#[test]
 fn an_idle_engine_tries_a_near_miss_once_it_has_refused_for_a_while() {
     let mut simulation = Simulation::new(Limits::new(512, 1));
     assert!(simulation.submit(0, &[1; 200], 1, Some(1.0)).is_err());

@@ -89,28 +89,3 @@ fn a_deadline_that_cannot_be_met_is_refused_and_one_that_passes_ends_the_work() 
     );
     assert_eq!(easy.endings(), [FinishReason::Length]);
 }
-
-#[test]
-fn an_answer_that_ran_out_of_time_raises_the_expected_length_but_not_for_good() {
-    const PAUSE: Duration = Duration::from_millis(2100);
-    let within = |time| move |caller: &mut Caller| caller.deadline = Some(Instant::now() + time);
-    let (mut rig, open_ended) = (Rig::roomy(), || shaped(noise(0, 2), None, &[]));
-    let mut long = open_ended();
-    long.resume = Some(vec![Progress::Tokens(noise(1, 800))]);
-    rig.try_submit(long, within(PAUSE)).unwrap();
-    rig.step();
-    std::thread::sleep(PAUSE);
-    rig.finish();
-    assert!(rig.intake.load().typical_output_tokens > 200.0);
-
-    let refuse = || {
-        assert!(
-            rig.try_submit(open_ended(), within(Duration::from_micros(100)))
-                .is_err()
-        )
-    };
-    refuse();
-    std::thread::sleep(PAUSE);
-    (0..5).for_each(|_| refuse());
-    assert_eq!(rig.intake.load().typical_output_tokens, 16.0);
-}

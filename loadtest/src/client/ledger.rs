@@ -1,4 +1,4 @@
-//! What Drover's routers say of cost, read from their `/metrics`.
+//! The costs and request counts that Drover's routers report at `/metrics`.
 
 use std::{collections::BTreeMap, sync::LazyLock};
 
@@ -12,15 +12,15 @@ static LABEL: LazyLock<Regex> =
 
 /// The routers' running totals at one moment.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Reading {
-    /// What belongs to no model is under the empty name.
+pub(crate) struct Reading {
+    /// The totals of each model. Samples with no model are under the empty name.
     pub models: BTreeMap<String, Totals>,
     pub peak_memory_bytes: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Totals {
-    /// `None` while no worker has a price.
+pub(crate) struct Totals {
+    /// The cost so far, or `None` while no worker has a price.
     pub usd: Option<f64>,
     pub fallback_usd: f64,
     pub requests: f64,
@@ -29,7 +29,7 @@ pub struct Totals {
 }
 
 impl Reading {
-    /// Takes the pages of all routers, joined. `None` if they are not Drover's.
+    /// Parses the `/metrics` pages of all routers, joined. Returns `None` if they are not Drover's.
     pub(super) fn parse(pages: &str) -> Option<Self> {
         let mut reading = Self::default();
         for sample in SAMPLE.captures_iter(pages) {
@@ -62,7 +62,7 @@ impl Reading {
     }
 
     /// The sum over the models that pass `test`.
-    pub fn total(&self, test: impl Fn(&str) -> bool) -> Totals {
+    pub(crate) fn total(&self, test: impl Fn(&str) -> bool) -> Totals {
         let models = self.models.iter().filter(|(name, _)| test(name));
         models.fold(Totals::default(), |sum, (_, model)| Totals {
             usd: (sum.usd.into_iter().chain(model.usd)).reduce(|a, b| a + b),
@@ -74,7 +74,8 @@ impl Reading {
     }
 }
 
-/// Empty if the sample lacks it. Prometheus's escapes are a subset of JSON's.
+/// The value of a label, or empty if the sample lacks it. Prometheus's escapes are a subset of
+/// JSON's, so a JSON parser reads it.
 fn label(labels: &str, name: &str) -> String {
     let found = LABEL.captures_iter(labels).find(|pair| &pair[1] == name);
     (found.and_then(|pair| serde_json::from_str(&pair[2]).ok())).unwrap_or_default()

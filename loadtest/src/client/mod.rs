@@ -26,29 +26,35 @@ use crate::{
 };
 
 const LARGEST_REPLY_MIB: usize = 64;
-/// For the model list and the metrics.
+/// The timeout for reading the model list and the metrics.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The server, and how to ask it.
+/// The server under test, and how requests are sent to it.
 #[derive(Clone, Default)]
 pub struct Target {
+    /// The server's base URL, with or without `/v1`.
     pub url: String,
+    /// The key that is sent as a bearer token.
     pub api_key: Option<String>,
-    /// Replaces each row's. Without either, the server's only model is taken.
+    /// The model to ask for, in place of each row's. If neither is given, the server's only model
+    /// is used.
     pub model: Option<String>,
+    /// Whether answers are streamed.
     pub stream: bool,
-    /// Set in every body; a null removes the field.
+    /// Fields to set in every request body. A null removes the field.
     pub extra_body: Map<String, Value>,
+    /// Further headers for every request, as names and values.
     pub headers: Vec<(String, String)>,
-    /// The routers whose ledgers add up to the bill, if not just the one at `url`.
+    /// The routers whose ledgers add up to the cost. If empty, only the one at `url` is read.
     pub ledger_urls: Vec<String>,
-    /// The server's processes, if they run on this machine.
+    /// The ids of the server's processes, if they run on this machine, for measuring its memory.
     pub pids: Vec<u32>,
 }
 
 /// What a run needs of a server, so that tests can simulate one on a paused clock.
 pub(crate) trait Server: Send + Sync + 'static {
-    /// Fills `reply` as the answer arrives, so that what came is kept if this is dropped.
+    /// Sends a row, and fills `reply` as the answer arrives. What has arrived is kept if the future
+    /// is dropped.
     fn ask(
         &self,
         row: &Row,
@@ -64,13 +70,13 @@ pub(crate) struct Client {
     address: BaseUrl,
     ledgers: Vec<BaseUrl>,
     target: Target,
-    /// For rows that name none.
+    /// The model for rows that name none.
     default_model: Option<String>,
-    /// Empty unless the server is Drover.
+    /// The fleet's workers. Empty unless the server is Drover.
     workers: Vec<Worker>,
 }
 
-/// As `/v1/fleet` describes it.
+/// A worker, as `/v1/fleet` describes it.
 #[derive(Clone, Deserialize)]
 pub(crate) struct Worker {
     address: String,
@@ -84,7 +90,7 @@ pub(crate) struct Replica {
 
 impl Client {
     /// Fails if the server cannot be reached, or if it is unclear which model to ask for.
-    pub async fn connect(target: &Target, first: &Row) -> Result<Self, Error> {
+    pub(crate) async fn connect(target: &Target, first: &Row) -> Result<Self, Error> {
         let address = base_url(&target.url, "--url")?;
         let mut ledgers = (target.ledger_urls.iter())
             .map(|url| base_url(url, "--ledger"))
@@ -126,19 +132,19 @@ impl Client {
         Ok(client)
     }
 
-    pub fn url(&self) -> String {
+    pub(crate) fn url(&self) -> String {
         self.address.shown()
     }
 
-    pub fn model(&self) -> Option<String> {
+    pub(crate) fn model(&self) -> Option<String> {
         self.default_model.clone()
     }
 
-    pub fn workers(&self) -> Vec<Worker> {
+    pub(crate) fn workers(&self) -> Vec<Worker> {
         self.workers.clone()
     }
 
-    /// Empty if the server will not say.
+    /// The names in the server's model list, or none if it has no list.
     async fn models(&self) -> Result<Vec<String>, Error> {
         let body = match self.get(self.address.route("models")).await {
             Ok(response) => read_all(response).await.unwrap_or_default(),
@@ -233,7 +239,7 @@ impl Client {
 impl Server for Client {
     async fn ask(&self, row: &Row, time_left: Option<Duration>, reply: &mut Reply) {
         let outcome = self.exchange(row, time_left, reply).await;
-        // Some servers quote the key that they refuse.
+        // Some servers quote the key that they refuse, so it is removed from the error.
         let key = self.target.api_key.as_deref().filter(|key| key.len() >= 8);
         reply.error = reply.error.take().or(outcome.err()).map(|error| {
             let error = key.map_or(error.clone(), |key| error.replace(key, "<key>"));
@@ -279,7 +285,8 @@ fn http_client(
         .user_agent(concat!("drover-loadtest/", env!("CARGO_PKG_VERSION")))
         .default_headers(headers)
         .retry(reqwest::retry::never())
-        // uvicorn and llama-server close after 5 seconds, which could race with a request.
+        // uvicorn and llama-server close idle connections after 5 seconds, which could race with a
+        // request.
         .pool_idle_timeout(Duration::from_secs(2));
     builder.build().map_err(|error| Error::new(cause(error)))
 }
@@ -296,7 +303,7 @@ async fn read_stream(mut response: Response, reply: &mut Reply) -> Result<(), St
         count(&mut received, &bytes)?;
         for event in events.push(&bytes).map_err(|error| error.to_string())? {
             if read_event(&event, reply)? {
-                // Read to its end, the connection can be used again.
+                // The body is read to its end, so that the connection can be used again.
                 tokio::spawn(tokio::time::timeout(LOOKUP_TIMEOUT, read_all(response)));
                 return Ok(());
             }
@@ -309,7 +316,7 @@ async fn read_stream(mut response: Response, reply: &mut Reply) -> Result<(), St
     }
 }
 
-/// Returns whether this ends the stream.
+/// Adds an event to `reply`, and returns whether it ends the stream.
 fn read_event(event: &Event, reply: &mut Reply) -> Result<bool, String> {
     if event.is_error {
         return Err(message_in(&event.data));

@@ -6,12 +6,12 @@ use tokio::time::Instant;
 use crate::results::{Fallback, Usage};
 
 #[derive(Debug, Default)]
-pub struct Reply {
+pub(crate) struct Reply {
     pub status: Option<u16>,
     pub error: Option<String>,
     pub first_token: Option<Instant>,
     pub text: String,
-    /// Those of the first tool call.
+    /// The arguments of the first tool call.
     pub arguments: String,
     pub finish_reason: Option<String>,
     pub usage: Option<Usage>,
@@ -21,19 +21,19 @@ pub struct Reply {
 }
 
 impl Reply {
-    pub fn answer(&self) -> &str {
+    pub(crate) fn answer(&self) -> &str {
         match self.text.trim().is_empty() && !self.arguments.is_empty() {
             true => &self.arguments,
             false => &self.text,
         }
     }
 
-    pub fn is_cut(&self) -> bool {
+    pub(crate) fn is_cut(&self) -> bool {
         let reason = self.finish_reason.as_deref();
         matches!(reason, Some("length" | "content_filter"))
     }
 
-    /// Returns whether the chunk held anything that the model generated.
+    /// Adds a chunk or a whole body, and returns whether it held anything that the model generated.
     pub(super) fn absorb(&mut self, chunk: &Value) -> bool {
         self.absorb_details(chunk);
         if let Some(kind) = chunk["type"]
@@ -130,7 +130,7 @@ impl Reply {
     }
 }
 
-pub fn error_message(body: &Value) -> String {
+pub(super) fn error_message(body: &Value) -> String {
     let error = &body["error"];
     let places = [&error["message"], error, &body["message"], &body["detail"]];
     (places.iter().find_map(|place| place.as_str())).map_or_else(|| body.to_string(), Into::into)

@@ -8,7 +8,7 @@ const RIGHT: f64 = 30.0;
 const TOP: f64 = 30.0;
 const BOTTOM: f64 = 48.0;
 
-pub struct Axis {
+pub(super) struct Axis {
     title: &'static str,
     is_log: bool,
     ends: [f64; 2],
@@ -17,7 +17,7 @@ pub struct Axis {
 }
 
 #[derive(Default)]
-pub struct Series {
+pub(super) struct Series {
     /// The side whose colour it takes.
     pub side: usize,
     pub is_dashed: bool,
@@ -29,7 +29,7 @@ pub struct Series {
 }
 
 #[derive(Serialize)]
-pub struct Chart {
+pub(super) struct Chart {
     width: f64,
     height: f64,
     left: f64,
@@ -62,7 +62,7 @@ struct Line {
 
 impl Axis {
     /// Spans the values that are above zero, from one round number to another.
-    pub fn log(
+    pub(super) fn log(
         title: &'static str,
         values: impl Iterator<Item = f64>,
         show: fn(f64) -> String,
@@ -90,7 +90,7 @@ impl Axis {
     }
 
     /// From zero to a round number that is at least `most`.
-    pub fn linear(title: &'static str, most: f64, show: fn(f64) -> String) -> Option<Self> {
+    pub(super) fn linear(title: &'static str, most: f64, show: fn(f64) -> String) -> Option<Self> {
         let power = 10f64.powf((most / 5.0).log10().floor());
         let steps = [1.0, 2.0, 5.0, 10.0].map(|step| step * power);
         let step = (steps.into_iter()).find(|step| *step > 0.0 && most / step <= 5.000_001)?;
@@ -104,7 +104,8 @@ impl Axis {
         })
     }
 
-    /// What lies beyond the axis is put at its end.
+    /// The coordinate of `value`, between `from` and `to`. A value beyond the axis is put at its
+    /// end.
     fn place(&self, value: f64, from: f64, to: f64) -> f64 {
         let scale = |value: f64| if self.is_log { value.ln() } else { value };
         let [low, high] = self.ends;
@@ -114,8 +115,8 @@ impl Axis {
 }
 
 impl Chart {
-    /// A rule is a labelled line across the chart, at a value of its axis.
-    pub fn new(
+    /// Lays out a chart. Each axis comes with its rules: labelled lines across the chart.
+    pub(super) fn new(
         width: f64,
         (x, x_rules): (Axis, Vec<(f64, String)>),
         (y, y_rules): (Axis, Vec<(f64, String)>),

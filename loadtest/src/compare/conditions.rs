@@ -6,8 +6,9 @@ use crate::{
     units::{counted, seconds},
 };
 
-/// Why two runs cannot be compared. Their prompts may differ, if their examples do not.
-pub fn difference(a: &Results, b: &Results) -> Option<String> {
+/// Why two runs cannot be compared, if they cannot. Their prompts may differ as long as their
+/// examples do not.
+pub(super) fn difference(a: &Results, b: &Results) -> Option<String> {
     let limits = |run: &Results| {
         let settings = &run.settings;
         [
@@ -45,7 +46,7 @@ fn have_the_same_examples(a: &DatasetFacts, b: &DatasetFacts) -> bool {
         || (a.examples_sha256.iter()).any(|digest| b.examples_sha256.contains(digest))
 }
 
-pub fn deadlines(run: &Results) -> String {
+pub(super) fn deadlines(run: &Results) -> String {
     let total = run.settings.deadline_seconds.map(seconds);
     match (
         total,

@@ -1,13 +1,13 @@
 //! The cheapest fleet for each demand.
 
-use super::{Comparison, leads::ROUNDING, offer::Offer, verdict::Contender};
+use super::{Comparison, cost_model::CostModel, leads::ROUNDING, verdict::Contender};
 use crate::{
     table::Table,
     units::{dollars, number, or_dash, per_minute, percent, thousand},
 };
 
 impl Comparison {
-    /// `None` if no side has a cost and is accurate enough.
+    /// The table of cheapest fleets, or `None` if no side has a cost and is accurate enough.
     pub(super) fn fleets(&self) -> Option<Table> {
         let head = [
             "Demand",
@@ -26,7 +26,7 @@ impl Comparison {
         Some(Table::new(&head, rows.collect::<Option<Vec<_>>>()?).without_empty_end())
     }
 
-    /// Those asked about, or each power of ten a minute in the chart's range.
+    /// The demands that were asked about, or else each power of ten a minute in the chart's range.
     fn demands(&self) -> Vec<f64> {
         if !self.question.demands.is_empty() {
             return self.question.demands.clone();
@@ -56,8 +56,8 @@ impl Comparison {
             let far = 100.0 * offers.map(|offer| offer.capacity).fold(0.0, f64::max);
             marks.extend(
                 verdict
-                    .turn
-                    .map(|turn| turn.0)
+                    .break_even
+                    .map(|break_even| break_even.0)
                     .filter(|demand| *demand < far),
             );
         }
@@ -75,7 +75,7 @@ fn row(mut ranked: Vec<Contender>, demand: f64) -> Option<Vec<String>> {
         true => format!("{} × {}", number(offer.instances(demand)), side.label),
         false => side.label.clone(),
     };
-    let cost = |offer: &Offer| match offer.at_best().cost_at(demand) < offer.cost_at(demand) {
+    let cost = |offer: &CostModel| match offer.at_best().cost_at(demand) < offer.cost_at(demand) {
         true => format!("{} or less", thousand(offer.cost_at(demand))),
         false => thousand(offer.cost_at(demand)),
     };

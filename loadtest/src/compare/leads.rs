@@ -1,14 +1,15 @@
 //! Which of two offers is the cheaper at each demand, as far as their measurements show.
 
-use super::offer::Offer;
+use super::cost_model::CostModel;
 
-/// In requests a second. The lead at this demand is taken to last.
+/// The highest demand considered, in requests a second. The leader there is taken to stay ahead.
 const HIGHEST_DEMAND: f64 = 1e12;
 /// Costs or demands that differ by less than this share are equal.
-pub const ROUNDING: f64 = 1e-9;
+pub(super) const ROUNDING: f64 = 1e-9;
 
+/// Which of two offers is cheaper at some demand.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Lead {
+pub(super) enum Lead {
     First,
     Second,
     Tie,
@@ -16,9 +17,9 @@ pub enum Lead {
     Unknown,
 }
 
-/// An offer leads only if it is cheaper than the other could be at best.
-fn lead_at(first: &Offer, second: &Offer, demand: f64) -> Lead {
-    let cost = |offer: &Offer| {
+/// Which offer is cheaper at `demand`. One leads only if it beats the other's best case.
+fn lead_at(first: &CostModel, second: &CostModel, demand: f64) -> Lead {
+    let cost = |offer: &CostModel| {
         let (fixed, flat) = offer.terms(demand);
         fixed / demand + flat
     };
@@ -35,13 +36,14 @@ fn lead_at(first: &Offer, second: &Offer, demand: f64) -> Lead {
     }
 }
 
-/// Each lead, with the demand from which it holds. The first holds from 0, and the last for good.
-pub fn leads(first: &Offer, second: &Offer) -> Vec<(f64, Lead)> {
+/// Each change of leader, with the demand from which it holds. The first holds from 0, and the last
+/// for all higher demands.
+pub(super) fn leads(first: &CostModel, second: &CostModel) -> Vec<(f64, Lead)> {
     let rivals = [[*first, second.at_best()], [first.at_best(), *second]];
     let steps = (rivals.iter().flatten()).flat_map(|offer| offer.steps(HIGHEST_DEMAND));
     let mut edges: Vec<f64> = steps.chain([0.0, HIGHEST_DEMAND]).collect();
     // Between two steps, two costs cross once at most.
-    let crossing = |(from, to): (f64, f64), pair: [Offer; 2]| {
+    let crossing = |(from, to): (f64, f64), pair: [CostModel; 2]| {
         let [a, b] = pair.map(|offer| offer.terms(from.midpoint(to)));
         Some((a.0 - b.0) / (b.1 - a.1)).filter(|demand| (from..to).contains(demand))
     };
@@ -66,8 +68,8 @@ mod tests {
 
     use super::{Lead::*, *};
 
-    fn machine(capacity: f64, hourly_usd: f64) -> Offer {
-        Offer {
+    fn machine(capacity: f64, hourly_usd: f64) -> CostModel {
+        CostModel {
             capacity,
             ceiling: capacity,
             hourly_usd,
@@ -92,7 +94,7 @@ mod tests {
 
     #[test]
     fn a_machine_passes_an_api_where_the_bills_are_equal() {
-        let api = Offer {
+        let api = CostModel {
             metered_usd: 0.0001,
             ..machine(f64::INFINITY, 0.0)
         };
@@ -122,11 +124,11 @@ mod tests {
             )),
         ) {
             let [a, b] = offers.map(|(capacity, room, hourly_usd, metered_usd, accepted_share)| {
-                Offer { capacity, ceiling: capacity * room, hourly_usd, metered_usd, accepted_share }
+                CostModel { capacity, ceiling: capacity * room, hourly_usd, metered_usd, accepted_share }
             });
             let found = leads(&a, &b);
             for demand in (0..950).map(|step| 1e-3 * 1.014f64.powi(step)) {
-                let wins = |x: &Offer, y: &Offer| x.cost_at(demand) < y.at_best().cost_at(demand);
+                let wins = |x: &CostModel, y: &CostModel| x.cost_at(demand) < y.at_best().cost_at(demand);
                 let lead = found[found.partition_point(|(from, _)| *from < demand) - 1].1;
                 prop_assert_eq!([lead == First, lead == Second], [wins(&a, &b), wins(&b, &a)]);
             }

@@ -2,13 +2,14 @@
 
 mod chart;
 mod conditions;
+mod cost_model;
 mod fleets;
 mod leads;
 mod notes;
-mod offer;
 mod page;
 mod paired;
 mod plots;
+mod question;
 mod side;
 mod stated;
 mod tables;
@@ -17,6 +18,7 @@ mod verdict;
 
 use std::{fmt, path::PathBuf};
 
+pub use self::question::Question;
 pub use self::stated::Stated;
 use self::{
     conditions::{deadlines, difference},
@@ -29,24 +31,16 @@ use crate::{
     units::{percent, printable},
 };
 
-/// As many as a chart can tell apart.
+const DERIVATION: &str = "A side's cost comes from the stage that served the most on time: \
+    price ÷ (capacity × on time × right).";
+
+/// The most sides in a comparison, which is as many as a chart's colours can tell apart.
 const MOST_SIDES: usize = 8;
 
-#[derive(Clone, Debug)]
-pub struct Question {
-    pub stated: Vec<Stated>,
-    /// Requests a second for which to find the cheapest fleet. If empty, a range is shown.
-    pub demands: Vec<f64>,
-    /// A load counts toward a side's capacity if this share of its requests was on time.
-    pub on_time_share: f64,
-    /// A side that was measured as less accurate is never the cheapest.
-    pub min_accuracy: Option<f64>,
-}
-
-/// It prints as tables for the terminal.
+/// A comparison of several runs' costs, speeds and accuracy. It prints as tables for the terminal.
 #[derive(Debug)]
 pub struct Comparison {
-    /// The measured ones come first, and there is one at least.
+    /// The things compared. The measured ones come first, and there is at least one.
     sides: Vec<Side>,
     question: Question,
     verdicts: Vec<Verdict>,
@@ -55,7 +49,8 @@ pub struct Comparison {
 }
 
 impl Comparison {
-    /// Refuses runs whose examples, deadlines or scoring differ.
+    /// Compares the runs in these result files. Refuses runs whose examples, deadlines or scoring
+    /// differ.
     pub fn of(files: &[PathBuf], question: Question) -> Result<Self, Error> {
         if files.is_empty() || files.len() + question.stated.len() > MOST_SIDES {
             let message =
@@ -109,7 +104,7 @@ impl Comparison {
         contenders(&self.sides)
     }
 
-    /// What all runs have in common.
+    /// A sentence that states what all the runs have in common.
     fn conditions(&self) -> String {
         let describe = |(_, run): (_, &Results)| {
             let share = percent(self.question.on_time_share);
@@ -133,7 +128,7 @@ impl fmt::Display for Comparison {
         // With one stage, a side's cost is that of its whole run.
         let has_stages = self.runs().any(|(_, run)| run.stages.len() > 1);
         if let Some(derivations) = self.derivations().filter(|_| has_stages) {
-            write!(f, "\n{}\n{derivations}", tables::DERIVATION)?;
+            write!(f, "\n{}\n{derivations}", DERIVATION)?;
         }
         if let Some(tests) = paired::table(&self.sides) {
             write!(f, "\n{}\n{tests}", paired::TITLE)?;

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::{Question, side::Side};
+use super::question::Question;
+use super::side::Side;
 use crate::{Results, run::warnings::skipped_fallbacks, units::printable};
 
-/// `assumed` is the best accepted share that was measured.
-pub fn notes(sides: &[Side], question: &Question, assumed: Option<f64>) -> Vec<String> {
+/// The caveats of a comparison. `assumed` is the best measured accepted share, which stated sides
+/// get by default.
+pub(super) fn notes(sides: &[Side], question: &Question, assumed: Option<f64>) -> Vec<String> {
     let mut notes = Vec::new();
     let stated_sides = sides.iter().filter(|side| side.is_stated());
     for (side, stated) in stated_sides.zip(&question.stated) {
@@ -29,7 +31,7 @@ fn about_one(side: &Side, question: &Question) -> Vec<String> {
     let label = &side.label;
     let is_unjudged = question.min_accuracy.is_some() && side.accuracy().is_none();
     let notes = [
-        (side.offer.err()).map(|lack| format!("{label} has no cost curve: {lack}.")),
+        (side.offer.err()).map(|reason| format!("{label} has no cost curve: {reason}.")),
         (side.exclusion.as_ref())
             .map(|why| format!("{label} is {why}, so no fleet is made of it.")),
         is_unjudged.then(|| format!("{label} has no scored answer for --min-accuracy to judge.")),
@@ -39,7 +41,7 @@ fn about_one(side: &Side, question: &Question) -> Vec<String> {
     notes.into_iter().flatten().chain(warnings).collect()
 }
 
-/// The run's own, and those that the release which made its file may not have given.
+/// The run's own warnings, and those that the release which wrote its file may not have given.
 fn warnings(run: &Results) -> Vec<String> {
     let mut warnings = run.warnings.clone();
     let skipped = skipped_fallbacks(run).into_iter();
@@ -56,7 +58,7 @@ fn about_all(sides: &[Side]) -> impl Iterator<Item = &'static str> {
     let any_pair = |test: fn(&Results, &Results) -> bool| runs.windows(2).any(|p| test(p[0], p[1]));
     let notes = [
         (
-            sides.iter().any(|side| side.doubt().is_some()),
+            sides.iter().any(|side| side.capacity_doubt().is_some()),
             "A capacity with ≥ may be higher, and its cost lower. `run --sweep` finds it.",
         ),
         (

@@ -9,10 +9,11 @@ use crate::{
     units::{counted, or_dash, percent, thousand},
 };
 
-/// A matrix has a cell for each two labels, so a larger one would swamp the page.
+/// The most labels for which the page shows a confusion matrix. It grows with their square.
 const LABELS_IN_A_MATRIX: usize = 100;
 
 impl Comparison {
+    /// The comparison as one self-contained HTML page.
     pub fn to_html(&self) -> String {
         let curves = self.thresholds.curves.iter().map(|curve| {
             json!({
@@ -35,11 +36,11 @@ impl Comparison {
             "conditions": self.conditions(),
             "sides": self.sides.iter().map(card).collect::<Value>(),
             "contenders": contenders.iter().map(|contender| contender.0).collect::<Value>(),
-            "has_doubt": contenders.iter().any(|contender| contender.1.doubt().is_some()),
+            "has_doubt": contenders.iter().any(|contender| contender.1.capacity_doubt().is_some()),
             "verdicts": self.verdicts.iter().map(|v| v.text.as_str()).collect::<Value>(),
             "cost_chart": self.cost_chart(),
             "fleets": self.fleets(),
-            "derivation": tables::DERIVATION,
+            "derivation": super::DERIVATION,
             "derivations": self.derivations(),
             "paired_title": paired::TITLE,
             "paired": paired::table(&self.sides),
@@ -50,7 +51,7 @@ impl Comparison {
             "curve_gaps": self.thresholds.gaps,
             "notes": self.notes,
         });
-        // The name's ending turns escaping on.
+        // The `.html` in the name turns escaping on.
         Environment::new()
             .render_named_str("page.html", include_str!("page.html"), Serde(&context))
             .expect("the template is valid")
@@ -61,7 +62,7 @@ fn card(side: &Side) -> Value {
     let (run, offer) = (side.results.as_ref(), side.offer.as_ref().ok());
     let (figure, caption) = match (&side.exclusion, side.offer) {
         (Some(why), _) => ("Excluded".into(), why.clone()),
-        (None, Err(lack)) => (lack.headline().into(), lack.to_string()),
+        (None, Err(reason)) => (reason.headline().into(), reason.to_string()),
         (None, Ok(offer)) => (
             thousand(offer.least_cost()),
             "per 1,000 accepted, fully used".into(),

@@ -1,5 +1,5 @@
 //! Whether one side is more accurate than another, by McNemar's exact test on the rows that both
-//! answered. Rows on which they agree say nothing, so this needs fewer than two intervals do.
+//! answered. A paired test needs fewer rows than comparing two confidence intervals does.
 
 use std::collections::BTreeMap;
 
@@ -10,11 +10,11 @@ use crate::{
     units::{number, percent_beside},
 };
 
-pub const TITLE: &str = "Accuracy on the same rows, by McNemar's exact test";
+pub(super) const TITLE: &str = "Accuracy on the same rows, by McNemar's exact test";
 const SIGNIFICANCE: f64 = 0.05;
 
-/// A row for each two sides. `None` if no two have a scored row in common.
-pub fn table(sides: &[Side]) -> Option<Table> {
+/// A table with a row for each pair of sides, or `None` if no two have a scored row in common.
+pub(super) fn table(sides: &[Side]) -> Option<Table> {
     let answered: Vec<_> = sides.iter().map(|side| (side, side.answers())).collect();
     let mut rows = Vec::new();
     for (place, a) in answered.iter().enumerate() {

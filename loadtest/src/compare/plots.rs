@@ -3,7 +3,7 @@
 use super::{
     Comparison,
     chart::{Axis, Chart, Series},
-    offer::Offer,
+    cost_model::CostModel,
     threshold::{Curve, Point},
 };
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
 const WIDE: f64 = 1000.0;
 const NARROW: f64 = 490.0;
 const SAMPLES: u32 = 200;
-/// Later steps are narrower than a line.
+/// How many steps of a cost curve are drawn. Later ones are narrower than a line.
 const STEPS_DRAWN: usize = 100;
 const COST_TITLE: &str = "Cost of 1,000 accepted requests";
 
@@ -26,7 +26,8 @@ impl Comparison {
                 side: *index,
                 is_dashed: side.is_stated(),
                 points: cost_line(offer, range),
-                floor: (side.doubt()).map_or(Vec::new(), |_| cost_line(&offer.at_best(), range)),
+                floor: (side.capacity_doubt())
+                    .map_or(Vec::new(), |_| cost_line(&offer.at_best(), range)),
                 ..Series::default()
             })
             .collect();
@@ -34,7 +35,7 @@ impl Comparison {
         let x = Axis::log("Demand, in requests a minute", demands, number)?;
         let y = Axis::log(COST_TITLE, heights(&series), dollars)?;
         // The first demand at which the cheapest side of all is known to change.
-        let cost = |offer: &Offer| offer.cost_at(range[0]);
+        let cost = |offer: &CostModel| offer.cost_at(range[0]);
         let (leader, ..) = offers
             .iter()
             .min_by(|a, b| cost(&a.2).total_cmp(&cost(&b.2)))?;
@@ -42,7 +43,7 @@ impl Comparison {
             .verdicts
             .iter()
             .filter(|verdict| verdict.sides.contains(leader)))
-        .filter_map(|verdict| verdict.turn)
+        .filter_map(|verdict| verdict.break_even)
         .min_by(|a, b| a.0.total_cmp(&b.0))
         .filter(|(demand, is_sure)| *is_sure && (range[0]..range[1]).contains(demand))
         .map(|(demand, _)| (demand * 60.0, format!("break-even, {}", per_minute(demand))));
@@ -83,7 +84,7 @@ impl Comparison {
         Some(Chart::new(WIDE, (x, Vec::new()), y, series))
     }
 
-    /// Accuracy, and cost.
+    /// The charts of accuracy and of cost against the threshold.
     pub(super) fn threshold_charts(curve: &Curve) -> Vec<Chart> {
         let chart = |y: Option<Axis>, value: fn(&Point) -> Option<f64>| {
             let points = curve.points.iter();
@@ -105,8 +106,9 @@ impl Comparison {
     }
 }
 
-/// Sampled evenly, and on both sides of each step so that it is drawn upright.
-fn cost_line(offer: &Offer, [low, high]: [f64; 2]) -> Vec<(f64, f64)> {
+/// A cost curve's points: evenly spaced, and on both sides of each step so that it is drawn
+/// upright.
+fn cost_line(offer: &CostModel, [low, high]: [f64; 2]) -> Vec<(f64, f64)> {
     let even = (0..=SAMPLES).map(|n| low * (high / low).powf(f64::from(n) / f64::from(SAMPLES)));
     let steps = offer.steps(high).take(STEPS_DRAWN);
     let mut demands: Vec<f64> = (steps.flat_map(|step| [step, step * (1.0 + 1e-6)]))

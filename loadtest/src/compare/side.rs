@@ -1,8 +1,8 @@
-//! One of the things compared.
+//! A side of a comparison: one measured run, or one machine whose figures the user states.
 
 use std::{collections::BTreeMap, fmt};
 
-use super::{Stated, offer::Offer};
+use super::{Stated, cost_model::CostModel};
 use crate::{
     Results,
     results::{Capacity, Record, Stage},
@@ -10,19 +10,19 @@ use crate::{
 };
 
 #[derive(Debug)]
-pub struct Side {
+pub(super) struct Side {
     pub label: String,
-    /// `None` if its figures are stated.
+    /// The run, or `None` if its figures are stated.
     pub results: Option<Results>,
     pub capacity: Option<Capacity>,
-    pub offer: Result<Offer, Lack>,
+    pub offer: Result<CostModel, NoCost>,
     /// Why `--min-accuracy` leaves it out, if it does.
     pub exclusion: Option<String>,
 }
 
 /// Why a side has no cost for each accepted request.
 #[derive(Clone, Copy, Debug)]
-pub enum Lack {
+pub(super) enum NoCost {
     /// No stage had this share on time.
     NotOnTime(f64),
     Unpriced,
@@ -31,11 +31,11 @@ pub enum Lack {
 }
 
 impl Side {
-    pub fn measured(results: Results, on_time_share: f64) -> Self {
+    pub(super) fn measured(results: Results, on_time_share: f64) -> Self {
         let capacity = Capacity::of(&results, on_time_share);
         Self {
             label: printable(&results.label),
-            offer: (capacity.ok_or(Lack::NotOnTime(on_time_share)))
+            offer: (capacity.ok_or(NoCost::NotOnTime(on_time_share)))
                 .and_then(|capacity| offer(&results, capacity)),
             capacity,
             results: Some(results),
@@ -43,12 +43,12 @@ impl Side {
         }
     }
 
-    pub fn stated(stated: &Stated, assumed_share: f64) -> Self {
+    pub(super) fn stated(stated: &Stated, assumed_share: f64) -> Self {
         Self {
             label: format!("{} (stated)", printable(&stated.label)),
             results: None,
             capacity: None,
-            offer: Ok(Offer {
+            offer: Ok(CostModel {
                 capacity: stated.rate,
                 ceiling: stated.rate,
                 hourly_usd: stated.hourly_usd,
@@ -59,20 +59,20 @@ impl Side {
         }
     }
 
-    pub fn is_stated(&self) -> bool {
+    pub(super) fn is_stated(&self) -> bool {
         self.results.is_none()
     }
 
-    /// A stated side's is its accepted share.
-    pub fn accuracy(&self) -> Option<f64> {
+    /// Its measured accuracy. For a stated side it is the accepted share.
+    pub(super) fn accuracy(&self) -> Option<f64> {
         match &self.results {
             Some(run) => run.summary.accuracy,
             None => self.offer.ok().map(|offer| offer.accepted_share),
         }
     }
 
-    /// An accuracy that is unknown passes.
-    pub fn require_accuracy(&mut self, least: f64) {
+    /// Excludes the side if its accuracy is below `least`. An unknown accuracy passes.
+    pub(super) fn require_accuracy(&mut self, least: f64) {
         let accuracy = self.accuracy().filter(|accuracy| *accuracy < least - 1e-12);
         self.exclusion = accuracy.map(|accuracy| {
             let (least, own) = (
@@ -84,12 +84,12 @@ impl Side {
     }
 
     /// The stage that served the most on time.
-    pub fn best_stage(&self) -> Option<&Stage> {
+    pub(super) fn best_stage(&self) -> Option<&Stage> {
         self.results.as_ref()?.stages.get(self.capacity?.stage)
     }
 
-    /// What is not known of its capacity, if its cost depends on that.
-    pub fn doubt(&self) -> Option<String> {
+    /// A phrase that says how uncertain its capacity is, if that affects its cost.
+    pub(super) fn capacity_doubt(&self) -> Option<String> {
         let offer = (self.offer.ok()).filter(|o| o.ceiling > o.capacity && o.hourly_usd > 0.0)?;
         let (label, capacity) = (&self.label, per_minute(offer.capacity));
         Some(match offer.ceiling.is_finite() {
@@ -102,7 +102,7 @@ impl Side {
     }
 
     /// The first scored answer to each row. A row that was sent again is no new evidence.
-    pub fn answers(&self) -> BTreeMap<usize, &Record> {
+    pub(super) fn answers(&self) -> BTreeMap<usize, &Record> {
         let records = self.results.iter().flat_map(|run| &run.requests);
         let mut answers = BTreeMap::new();
         for record in records.filter(|record| record.right.is_some()) {
@@ -112,9 +112,9 @@ impl Side {
     }
 }
 
-impl Lack {
-    /// For the place where a cost would stand.
-    pub fn headline(self) -> &'static str {
+impl NoCost {
+    /// A few words to show in place of the cost.
+    pub(super) fn headline(self) -> &'static str {
         match self {
             Self::NotOnTime(_) => "Not on time",
             Self::NoneAccepted => "None accepted",
@@ -123,7 +123,7 @@ impl Lack {
     }
 }
 
-impl fmt::Display for Lack {
+impl fmt::Display for NoCost {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NotOnTime(share) => write!(f, "at no load was it {} on time", percent(*share)),
@@ -134,12 +134,12 @@ impl fmt::Display for Lack {
     }
 }
 
-fn offer(results: &Results, capacity: Capacity) -> Result<Offer, Lack> {
+fn offer(results: &Results, capacity: Capacity) -> Result<CostModel, NoCost> {
     let (hourly_usd, metered_usd) =
-        (capacity.hourly_usd.zip(capacity.metered_usd)).ok_or(Lack::Unpriced)?;
+        (capacity.hourly_usd.zip(capacity.metered_usd)).ok_or(NoCost::Unpriced)?;
     let accepted_share = capacity.accepted_share();
     if !(accepted_share > 0.0 && accepted_share <= 1.0) {
-        return Err(Lack::NoneAccepted);
+        return Err(NoCost::NoneAccepted);
     }
     let prices = results.settings.prices;
     let limits = [
@@ -151,13 +151,13 @@ fn offer(results: &Results, capacity: Capacity) -> Result<Offer, Lack> {
         limits.map(|limit| limit.filter(|_| !is_paid_by_use).unwrap_or(f64::INFINITY));
     let is_price = |usd: f64| (0.0..1e12).contains(&usd);
     match capacity > 1e-9 && is_price(hourly_usd) && is_price(metered_usd) {
-        true => Ok(Offer {
+        true => Ok(CostModel {
             capacity,
             ceiling,
             hourly_usd,
             metered_usd,
             accepted_share,
         }),
-        false => Err(Lack::ImpossibleFigures),
+        false => Err(NoCost::ImpossibleFigures),
     }
 }

@@ -6,6 +6,8 @@ use crate::{Error, parse_dollars, parse_rate, parse_share};
 
 const FORM: &str = "write label=NAME,hourly-usd=PRICE,rate=RATE and optionally ,accepted=SHARE";
 
+/// A machine that was not measured, such as a GPU, written as
+/// `label=NAME,hourly-usd=PRICE,rate=RATE` with an optional `,accepted=SHARE`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stated {
     pub(super) label: String,

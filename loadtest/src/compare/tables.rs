@@ -1,13 +1,8 @@
 //! Each side's figures in words, for the terminal and the page alike.
 
-use super::{Comparison, offer::Offer, side::Side};
-use crate::{
-    table::Table,
-    units::{dollars, number, or_dash, per_minute, percent, seconds, thousand},
-};
-
-pub const DERIVATION: &str = "A side's cost comes from the stage that served the most on time: \
-    price ÷ (capacity × on time × right).";
+use super::{Comparison, cost_model::CostModel, side::Side};
+use crate::table::Table;
+use crate::units::{dollars, number, or_dash, per_minute, percent, seconds, thousand};
 
 impl Comparison {
     pub(super) fn overview(&self) -> Table {
@@ -25,7 +20,8 @@ impl Comparison {
         Table::new(&head, self.sides.iter().map(overview_row))
     }
 
-    /// The terms of [`DERIVATION`]. `None` if no measured side has a cost.
+    /// A table of the terms in [`DERIVATION`](super::DERIVATION), or `None` if no measured side
+    /// has a cost.
     pub(super) fn derivations(&self) -> Option<Table> {
         let head = [
             "Side",
@@ -63,7 +59,7 @@ fn overview_row(side: &Side) -> Vec<String> {
                     or_less(side)
                 )
             }
-            Err(lack) => lack.headline().to_lowercase(),
+            Err(reason) => reason.headline().to_lowercase(),
         },
     ]
 }
@@ -83,13 +79,13 @@ fn derivation_row(side: &Side) -> Option<Vec<String>> {
     ])
 }
 
-/// Goes after a cost that rests on a capacity which may be higher.
-pub fn or_less(side: &Side) -> &'static str {
-    side.doubt().map_or("", |_| " or less")
+/// The words that follow a cost if it rests on a capacity which may be higher.
+pub(super) fn or_less(side: &Side) -> &'static str {
+    side.capacity_doubt().map_or("", |_| " or less")
 }
 
-/// Of one instance.
-pub fn capacity(side: &Side) -> String {
+/// The capacity of one instance, in words.
+pub(super) fn capacity(side: &Side) -> String {
     match (side.offer, side.capacity) {
         (Ok(offer), _) if offer.capacity.is_infinite() => "by use".into(),
         (Ok(offer), None) => per_minute(offer.capacity),
@@ -101,7 +97,7 @@ pub fn capacity(side: &Side) -> String {
     }
 }
 
-pub fn price(offer: &Offer) -> String {
+pub(super) fn price(offer: &CostModel) -> String {
     let hourly = format!("{}/h", dollars(offer.hourly_usd));
     let metered = format!("{}/1,000", thousand(offer.metered_usd));
     match (offer.capacity.is_finite(), offer.metered_usd > 0.0) {

@@ -64,7 +64,7 @@ async fn a_capacity_is_found_only_by_a_run_that_reaches_it() {
         let run = Simulation::new(slots, |_, _| 100)
             .run(400, &plan(shape))
             .await;
-        Side::measured(run, 0.95).doubt().is_none()
+        Side::measured(run, 0.95).capacity_doubt().is_none()
     };
     assert!(is_found(1, Shape::Sweep(1.0)).await);
     assert!(is_found(1, Shape::Rates(vec![9.5, 40.0])).await);

@@ -12,33 +12,34 @@ use crate::{
 const STEPS: u32 = 100;
 
 #[derive(Debug)]
-pub struct Thresholds {
+pub(super) struct Thresholds {
     pub curves: Vec<Curve>,
     /// A sentence for each reason why a side has no curve, or one without a fallback.
     pub gaps: Vec<String>,
 }
 
 #[derive(Debug)]
-pub struct Curve {
-    /// Indices of sides. Without a second, answers below the threshold are dropped.
+pub(super) struct Curve {
+    /// The index of the side that answers first.
     pub first: usize,
+    /// The index of its fallback. Without one, answers below the threshold are dropped.
     pub second: Option<usize>,
     pub rows: usize,
     pub points: Vec<Point>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Point {
+pub(super) struct Point {
     pub threshold: f64,
     pub share_below: f64,
-    /// Among the answers that are given.
+    /// The accuracy of the answers that are given.
     pub accuracy: f64,
-    /// For each accepted request, on fully used machines.
+    /// The cost of an accepted request, on fully used machines.
     pub cost: Option<f64>,
 }
 
 impl Thresholds {
-    pub fn of(sides: &[Side]) -> Self {
+    pub(super) fn of(sides: &[Side]) -> Self {
         let runs = sides.iter().flat_map(|side| &side.results).enumerate();
         let fallbacks: Vec<_> = runs
             .map(|(first, run)| check_replayable(run).map(|()| fallback_for(sides, first, run)))
@@ -71,7 +72,7 @@ impl Thresholds {
 }
 
 impl Curve {
-    pub fn title(&self, sides: &[Side]) -> String {
+    pub(super) fn title(&self, sides: &[Side]) -> String {
         let (first, rows) = (&sides[self.first].label, counted(self.rows, "row"));
         match self.second.map(|second| &sides[second].label) {
             Some(second) => format!("{first}, falling back to {second} ({rows})"),
@@ -79,7 +80,7 @@ impl Curve {
         }
     }
 
-    pub fn table(&self) -> Table {
+    pub(super) fn table(&self) -> Table {
         let shown = [0.0, 0.3, 0.5, 0.7, 0.9, 1.0];
         let points = (self.points.iter()).filter(|point| shown.contains(&point.threshold));
         let rows = points.map(|point| {
@@ -108,8 +109,9 @@ fn check_replayable(run: &Results) -> Result<(), &'static str> {
     }
 }
 
-/// Of the dearer and more accurate models, the cheapest that is not clearly worse than the best.
-/// Without one, the first need that no other run met.
+/// Chooses the run to replay as a fallback for `first`: of the dearer and more accurate models, the
+/// cheapest that is not clearly worse than the best. The error is the first requirement that no
+/// other run met.
 fn fallback_for(sides: &[Side], first: usize, own: &Results) -> Result<usize, &'static str> {
     let (own_usd, own_answers) = (busy_usd(&sides[first]), sides[first].answers());
     let is_confident = |row| {

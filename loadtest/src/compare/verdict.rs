@@ -1,27 +1,27 @@
 //! Says in words which of two sides is the cheaper, and no more than their runs show.
 
 use super::{
+    cost_model::CostModel,
     leads::{Lead, leads},
-    offer::Offer,
     side::Side,
 };
 use crate::units::per_minute;
 
 #[derive(Debug)]
-pub struct Verdict {
-    /// Indices of sides.
+pub(super) struct Verdict {
+    /// The indices of the two sides.
     pub sides: [usize; 2],
     /// The demand at which the first lead ends, and whether the other side surely leads next.
-    pub turn: Option<(f64, bool)>,
+    pub break_even: Option<(f64, bool)>,
     pub text: String,
 }
 
 /// A side that has a cost and is accurate enough, with its index.
-pub type Contender<'a> = (usize, &'a Side, Offer);
+pub(super) type Contender<'a> = (usize, &'a Side, CostModel);
 
-/// The sides that are cheapest on full machines and at a low demand, against each of the others.
-/// What is stated is set against every side too, since that is why it was given.
-pub fn verdicts(mut contenders: Vec<Contender>) -> Vec<Verdict> {
+/// Compares the side that is cheapest on full machines, and the one that is cheapest at a low
+/// demand, with each of the others. Stated sides are compared with every side too.
+pub(super) fn verdicts(mut contenders: Vec<Contender>) -> Vec<Verdict> {
     contenders.sort_by(|a, b| a.2.least_cost().total_cmp(&b.2.least_cost()));
     let at_low_demand = |contender: &Contender| contender.2.cost_at(1e-9);
     let opener = (contenders.iter()).min_by(|a, b| at_low_demand(a).total_cmp(&at_low_demand(b)));
@@ -37,7 +37,7 @@ pub fn verdicts(mut contenders: Vec<Contender>) -> Vec<Verdict> {
 
 struct Pair<'a> {
     sides: [Contender<'a>; 2],
-    /// Without the ties.
+    /// The changes of leader, with ties left out.
     leads: Vec<(f64, Lead)>,
     /// The demand at which the last tie begins.
     last_tie: Option<f64>,
@@ -64,7 +64,8 @@ impl<'a> Pair<'a> {
         let unknown = (self.leads.iter()).position(|(_, lead)| *lead == Lead::Unknown);
         Verdict {
             sides: self.sides.map(|side| side.0),
-            turn: (self.leads.get(1)).map(|(demand, _)| (*demand, unknown.is_none_or(|at| at > 1))),
+            break_even: (self.leads.get(1))
+                .map(|(demand, _)| (*demand, unknown.is_none_or(|at| at > 1))),
             text: match unknown {
                 None => self.at_every_demand(),
                 Some(at) => format!("{} {}", self.up_to(at), self.beyond()),
@@ -103,14 +104,15 @@ impl<'a> Pair<'a> {
         }
     }
 
-    /// The leads before the first unknown one, which is at this place.
+    /// Describes the leads before the first unknown one, which is at index `unknown`.
     fn up_to(&self, unknown: usize) -> String {
         let (demand, first_lead) = (self.leads[unknown].0, self.leads[0].1);
         let ([leader, other], limit) = (self.labels(first_lead), per_minute(demand));
         let [a, b] = (self.ranked(first_lead)).map(|side| side.2.cost_at(demand * (1.0 + 1e-6)));
         match unknown {
             0 => format!("{leader} and {other} cost the same up to {limit}."),
-            // The measured costs cross here, and a higher capacity can only put that off.
+            // The measured costs cross here, and a higher capacity can only move that to a higher
+            // demand.
             1 if a > b => format!(
                 "Break-even at {limit} or higher: below it {leader} is cheaper than {other}."
             ),
@@ -119,12 +121,12 @@ impl<'a> Pair<'a> {
         }
     }
 
-    /// What follows the first unknown lead.
+    /// Describes what follows the first unknown lead.
     fn beyond(&self) -> String {
         let doubts: Vec<String> = self
             .sides
             .iter()
-            .filter_map(|side| side.1.doubt())
+            .filter_map(|side| side.1.capacity_doubt())
             .collect();
         let doubts = doubts.join(", and ");
         match self.leads.last().filter(|last| last.1 != Lead::Unknown) {
@@ -136,7 +138,7 @@ impl<'a> Pair<'a> {
         }
     }
 
-    /// The first `count` leads, which are two at least, and all known.
+    /// Describes the first `count` leads. There are at least two, and all are known.
     fn changes(&self, count: usize) -> String {
         let ([leader, other], at) = (self.labels(self.leads[0].1), per_minute(self.leads[1].0));
         let opening = format!("Break-even at {at}: below it {leader} is cheaper");

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value};
 
 use super::{
-    Contents, Dataset, DatasetOptions, Endpoint, Fault, Format, FreshCache, Lengths, Row, Source,
+    Dataset, DatasetOptions, Endpoint, Format, FreshCache, Lengths, Row, RowSource, contents::{Contents, FileError},
     digest::{self, digest},
     few_shot::FewShot,
     fresh_cache::SALT_FIELD,
@@ -34,6 +34,7 @@ pub struct DatasetBuilder {
 }
 
 impl DatasetBuilder {
+    /// A builder that reads files with these options.
     pub fn new(options: DatasetOptions) -> Self {
         Self {
             options,
@@ -60,6 +61,7 @@ impl DatasetBuilder {
         Self { few_shot, ..self }
     }
 
+    /// Sets how requests avoid what earlier runs left in the server's prefix cache.
     pub fn fresh_cache(self, fresh_cache: Option<FreshCache>) -> Self {
         Self {
             fresh_cache,
@@ -67,6 +69,7 @@ impl DatasetBuilder {
         }
     }
 
+    /// Reads the dataset at `path`.
     pub fn open(&self, path: &Path) -> Result<Dataset, Error> {
         self.check()?;
         let Contents {
@@ -81,7 +84,7 @@ impl DatasetBuilder {
         if let Some(tokens) = self.options.max_tokens {
             rows.iter_mut().for_each(|row| row.limit_output(tokens));
         }
-        warnings.extend(self.twin_labels(&rows));
+        warnings.extend(self.similar_labels(&rows));
         let mut warnings: Vec<String> = about(path, warnings).collect();
         let few_shot = self.read_few_shot(&mut warnings)?;
         if !few_shot.is_empty() && rows.iter().any(|row| row.messages().is_none()) {
@@ -106,7 +109,7 @@ impl DatasetBuilder {
                 scoring,
             },
             labels: LabelSet::of(rows.iter().map(|row| &row.checks[..]), scoring),
-            source: Source::Rows(rows),
+            source: RowSource::Rows(rows),
             few_shot,
             filled_fields: Prompt::filled_fields(&self.body).cloned().collect(),
             fresh_cache: self.fresh_cache,
@@ -114,6 +117,7 @@ impl DatasetBuilder {
         })
     }
 
+    /// Makes a dataset of random prompts with these lengths.
     pub fn synthetic(&self, lengths: Lengths, seed: u64) -> Result<Dataset, Error> {
         self.check()?;
         if self.few_shot.is_some() {
@@ -124,13 +128,13 @@ impl DatasetBuilder {
         Ok(self.synthetic_with(prompt, lengths, seed))
     }
 
-    pub(super) fn synthetic_with(&self, prompt: Prompt, lengths: Lengths, seed: u64) -> Dataset {
+    fn synthetic_with(&self, prompt: Prompt, lengths: Lengths, seed: u64) -> Dataset {
         let name = format!("synthetic {}:{}", lengths.prompt, lengths.output);
         let system = self.options.system.clone().unwrap_or_default();
         Dataset {
             facts: DatasetFacts {
                 rows: SYNTHETIC_ROWS,
-                // Not of the seed, since another one is the same work.
+                // The seed is left out, since another seed gives the same amount of work.
                 requests_sha256: digest([name.clone(), system]),
                 expectations_sha256: digest([]),
                 examples_sha256: Vec::new(),
@@ -138,7 +142,7 @@ impl DatasetBuilder {
                 name,
             },
             labels: None,
-            source: Source::Synthetic(lengths, seed, prompt),
+            source: RowSource::Synthetic(lengths, seed, prompt),
             few_shot: FewShot::default(),
             filled_fields: Prompt::filled_fields(&self.body).cloned().collect(),
             fresh_cache: self.fresh_cache,
@@ -206,33 +210,33 @@ impl DatasetBuilder {
         Some(format!("--body sets `{input}`, so {effect}."))
     }
 
-    fn read(&self, path: &Path) -> Result<Contents, Fault> {
+    fn read(&self, path: &Path) -> Result<Contents, FileError> {
         let (options, body) = (&self.options, &self.body);
         let file = drover_common::text::read(path, LARGEST_MIB);
-        let file = file.map_err(|error| Fault::whole(error.to_string()))?;
+        let file = file.map_err(|error| FileError::whole(error.to_string()))?;
         let mut text = file.contents;
         if !text.ends_with('\n') {
             text.push('\n');
         }
         let format = (options.format).unwrap_or_else(|| Format::of(path, &text, options));
         let endpoint = self.endpoint.unwrap_or_default();
-        let prompt = |column| Prompt::new(options, body, endpoint, column).map_err(Fault::whole);
+        let prompt = |column| Prompt::new(options, body, endpoint, column).map_err(FileError::whole);
         let mut contents = match format {
             Format::Csv => table::read(&text, &prompt("prompt")?, options)?,
             _ if !options.expect.is_empty() => {
-                return Err(Fault::whole("is not a table, which --expect is for"));
+                return Err(FileError::whole("is not a table, which --expect is for"));
             }
             Format::Text => text::read(&text, &prompt(text::COLUMN)?)?,
             Format::JsonLines if options.prompt.is_some() => {
-                return Err(Fault::whole("is JSON, whose rows take no --prompt"));
+                return Err(FileError::whole("is JSON, whose rows take no --prompt"));
             }
             Format::JsonLines => {
-                let prompt = Prompt::fixed(options, body, endpoint).map_err(Fault::whole)?;
+                let prompt = Prompt::fixed(options, body, endpoint).map_err(FileError::whole)?;
                 jsonl::read(&text, &prompt, options)?
             }
         };
         if contents.rows.is_empty() {
-            return Err(Fault::whole("has no rows"));
+            return Err(FileError::whole("has no rows"));
         }
         if let Some(code_page) = file.code_page {
             let warning = format!("is not UTF-8, and was read as {code_page}");
@@ -250,13 +254,26 @@ impl DatasetBuilder {
         FewShot::new(examples.rows).map_err(|fault| fault.in_file(path))
     }
 
-    fn twin_labels(&self, rows: &[Row]) -> Option<String> {
+    fn similar_labels(&self, rows: &[Row]) -> Option<String> {
         let checks = rows.iter().flat_map(|row| &row.checks);
         let labels: Vec<_> = checks.filter_map(Check::label).collect();
-        let [a, b] = (self.options.rules()).near_twins(labels.iter().map(AsRef::as_ref))?;
+        let [a, b] = (self.options.rules()).near_duplicates(labels.iter().map(AsRef::as_ref))?;
         Some(format!(
             "expects both `{a}` and `{b}`, which score differently"
         ))
+    }
+}
+
+impl Dataset {
+    /// Reads the dataset at `path`.
+    pub fn open(path: &Path, options: &DatasetOptions) -> Result<Self, Error> {
+        DatasetBuilder::new(options.clone()).open(path)
+    }
+
+    /// Makes a dataset of random prompts with these lengths.
+    pub fn synthetic(lengths: Lengths, seed: u64, options: &DatasetOptions) -> Self {
+        let prompt = Prompt::literal(options.system.as_deref());
+        DatasetBuilder::new(options.clone()).synthetic_with(prompt, lengths, seed)
     }
 }
 
@@ -265,7 +282,7 @@ fn file_name(path: &Path) -> String {
     name.to_string_lossy().into()
 }
 
-/// Makes sentences of a reader's warnings, which leave out their subject.
+/// Turns a reader's warnings into sentences, by putting the file's name in front.
 fn about(path: &Path, warnings: Vec<String>) -> impl Iterator<Item = String> {
     let name = file_name(path);
     (warnings.into_iter()).map(move |warning| format!("{name} {warning}."))

@@ -5,7 +5,7 @@ use sha2::{Digest, Sha256};
 
 use super::Row;
 
-pub fn digest(lines: impl IntoIterator<Item = String>) -> String {
+pub(super) fn digest(lines: impl IntoIterator<Item = String>) -> String {
     let mut hash = Sha256::new();
     for line in lines {
         hash.update(line + "\n");
@@ -14,17 +14,17 @@ pub fn digest(lines: impl IntoIterator<Item = String>) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// Equal for rows that are scored alike.
-pub fn expectations(row: &Row) -> String {
+/// A row's checks as text, which is equal for rows that are scored alike.
+pub(super) fn expectations(row: &Row) -> String {
     let mut checks: Vec<Value> = row.checks.iter().map(|check| check.identity()).collect();
     checks.iter_mut().for_each(Value::sort_all_objects);
     checks.sort_by_cached_key(Value::to_string);
     Value::Array(checks).to_string()
 }
 
-/// Of the rows' inputs without the beginning and the end that they all share, which are taken to
-/// be the wording of a prompt. `None` if nothing is left to tell one row from another.
-pub fn inputs(rows: &[Row]) -> Option<String> {
+/// A digest of the rows' inputs without their common prefix and suffix, which are taken to be the
+/// prompt's wording. `None` if the rows are all the same.
+pub(super) fn inputs(rows: &[Row]) -> Option<String> {
     let mut texts: Vec<&str> = rows.iter().map(|row| row.input.as_str()).collect();
     let start = shared_bytes(&texts, str::chars);
     texts.iter_mut().for_each(|text| *text = &text[start..]);

@@ -4,29 +4,30 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use super::{Fault, Row};
+use super::Row;
+use super::contents::FileError;
 use crate::{score::expected_answer, units::counted};
 
 const MOST_EXAMPLES: usize = 1000;
 
 #[derive(Debug, Default)]
-pub struct FewShot {
+pub(super) struct FewShot {
     turns: Vec<Value>,
     inputs: HashSet<String>,
 }
 
 impl FewShot {
     /// Each example's last message becomes the user's turn, and what it expects the assistant's.
-    pub fn new(examples: Vec<Row>) -> Result<Self, Fault> {
+    pub(super) fn new(examples: Vec<Row>) -> Result<Self, FileError> {
         if examples.len() > MOST_EXAMPLES {
-            return Err(Fault::whole(format!(
+            return Err(FileError::whole(format!(
                 "has {}, and --few-shot puts every one in each request: keep {MOST_EXAMPLES} at most",
                 counted(examples.len(), "row")
             )));
         }
         let mut few_shot = Self::default();
         for example in examples {
-            let fault = |why: &str| Fault::whole(format!("the example `{}` {why}", example.id));
+            let fault = |why: &str| FileError::whole(format!("the example `{}` {why}", example.id));
             let question = (example.messages().and_then(|messages| messages.last()))
                 .filter(|message| message["role"] == "user")
                 .ok_or_else(|| fault("does not end with a message from the user"))?;
@@ -40,12 +41,12 @@ impl FewShot {
         Ok(few_shot)
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.turns.is_empty()
     }
 
     /// Puts the turns after the system message, where every row shares them in a prefix cache.
-    pub fn apply(&self, row: &mut Row) {
+    pub(super) fn apply(&self, row: &mut Row) {
         if let Some(Value::Array(messages)) = row.body.get_mut("messages") {
             let is_system = |m: &&Value| m["role"] == "system" || m["role"] == "developer";
             let place = messages.iter().take_while(is_system).count();
@@ -54,7 +55,7 @@ impl FewShot {
     }
 
     /// Warns of rows whose answers the examples give away.
-    pub fn leak(&self, rows: &[Row]) -> Option<String> {
+    pub(super) fn leak(&self, rows: &[Row]) -> Option<String> {
         let shown = rows.iter().filter(|row| self.inputs.contains(&row.input));
         let (count, all) = (shown.count(), counted(rows.len(), "row"));
         (count > 0).then(|| {

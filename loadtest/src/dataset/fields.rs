@@ -1,4 +1,4 @@
-//! Finds the fields of JSON rows that do nothing, which are most often slips.
+//! Finds the fields of JSON rows that have no effect, which are most often mistakes.
 
 use std::collections::BTreeSet;
 
@@ -21,19 +21,19 @@ const REQUEST_FIELDS: &str = "add_generation_prompt audio bad_words best_of cach
 const REQUEST_PREFIXES: [&str; 5] = ["dry_", "guided_", "mirostat", "prompt_cache_", "xtc_"];
 
 #[derive(Default)]
-pub struct UnusedFields {
+pub(super) struct UnusedFields {
     dropped: BTreeSet<String>,
     unknown: BTreeSet<String>,
 }
 
 impl UnusedFields {
     /// Notes fields that are neither read nor sent.
-    pub fn drop(&mut self, names: impl IntoIterator<Item = String>) {
+    pub(super) fn drop(&mut self, names: impl IntoIterator<Item = String>) {
         self.dropped.extend(names);
     }
 
     /// Notes those of a request's fields that a server is unlikely to know.
-    pub fn check(&mut self, request: &Map<String, Value>) {
+    pub(super) fn check(&mut self, request: &Map<String, Value>) {
         let is_known = |name: &str| {
             REQUEST_FIELDS.split(' ').any(|known| known == name)
                 || REQUEST_PREFIXES.iter().any(|start| name.starts_with(start))
@@ -42,7 +42,7 @@ impl UnusedFields {
         self.unknown.extend(unknown.cloned());
     }
 
-    pub fn warnings(self) -> Vec<String> {
+    pub(super) fn warnings(self) -> Vec<String> {
         let dropped = (!self.dropped.is_empty())
             .then(|| format!("has fields that are not used: {}", quoted(self.dropped)));
         let unknown = (!self.unknown.is_empty()).then(|| {

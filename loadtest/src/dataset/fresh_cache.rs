@@ -8,21 +8,22 @@ use serde_json::Value;
 use super::Row;
 use crate::Error;
 
-pub const SALT_FIELD: &str = "cache_salt";
+pub(super) const SALT_FIELD: &str = "cache_salt";
 
-/// How requests are set apart from those of earlier runs. They still share prefixes with each other.
+/// How a run keeps from hitting what earlier runs left in the server's prefix cache. Its own
+/// requests still share prefixes with each other.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum FreshCache {
-    /// By `cache_salt`, which Drover and vLLM honour. The prompts do not change.
+    /// Sends a new `cache_salt`, which Drover and vLLM honour. The prompts do not change.
     Salt,
-    /// By a tag at the start of each prompt. Any server honours that, but answers may change.
+    /// Puts a tag at the start of each prompt. That works with any server, but answers may change.
     Prefix,
 }
 
 impl FreshCache {
-    /// Requests with different tags share nothing in the cache.
+    /// Tags a row. Requests with different tags share nothing in the cache.
     pub(crate) fn apply(self, row: &mut Row, tag: u32) {
         let tag = format!("{tag:08x}");
         match self {

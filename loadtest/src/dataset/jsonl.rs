@@ -2,10 +2,12 @@
 
 use serde_json::{Deserializer, Map, Value, value::RawValue};
 
-use super::{
-    Contents, DatasetOptions, Endpoint, Fault, Row, fields::UnusedFields, prompt::Prompt,
-    row::OUTPUT_TOKENS,
-};
+use super::contents::{Contents, FileError};
+use super::fields::UnusedFields;
+use super::options::DatasetOptions;
+use super::prompt::Prompt;
+use super::row::OUTPUT_TOKENS;
+use super::{Endpoint, Row};
 use crate::score::Check;
 
 struct Reader<'a> {
@@ -14,8 +16,13 @@ struct Reader<'a> {
     unused: UnusedFields,
 }
 
-/// Also reads rows that were indented over several lines, or gathered in a list.
-pub fn read(text: &str, prompt: &Prompt, options: &DatasetOptions) -> Result<Contents, Fault> {
+/// Reads JSON Lines. It also takes rows that are indented over several lines, or gathered in a
+/// list.
+pub(super) fn read(
+    text: &str,
+    prompt: &Prompt,
+    options: &DatasetOptions,
+) -> Result<Contents, FileError> {
     let values: Result<Vec<&RawValue>, _> = match text.trim_start().starts_with('[') {
         true => serde_json::from_str(text),
         false => Deserializer::from_str(text).into_iter().collect(),
@@ -35,7 +42,7 @@ pub fn read(text: &str, prompt: &Prompt, options: &DatasetOptions) -> Result<Con
         let row = serde_json::from_str(value.get())
             .map_err(|error| cause(&error))
             .and_then(|value| reader.row(value, rows.len()));
-        rows.push(row.map_err(|message| Fault::at(line, message))?);
+        rows.push(row.map_err(|message| FileError::at(line, message))?);
     }
     Ok(Contents {
         cells_sha256: None,
@@ -44,7 +51,7 @@ pub fn read(text: &str, prompt: &Prompt, options: &DatasetOptions) -> Result<Con
     })
 }
 
-fn syntax_fault(text: &str, error: &serde_json::Error) -> Fault {
+fn syntax_fault(text: &str, error: &serde_json::Error) -> FileError {
     // A row that lacks its end is only noticed on a later line.
     let is_blank = |line: &str| line.trim().is_empty();
     let first = text.lines().find(|line| !is_blank(line));
@@ -55,7 +62,7 @@ fn syntax_fault(text: &str, error: &serde_json::Error) -> Fault {
     });
     let (line, error) = (own_line.as_ref()).map_or((error.line(), error), |(n, error)| (*n, error));
     let message = format!("not JSON at column {}: {}", error.column(), cause(error));
-    Fault::at(line, message)
+    FileError::at(line, message)
 }
 
 fn cause(error: &serde_json::Error) -> String {

@@ -2,16 +2,18 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{DatasetOptions, Endpoint, Row, template::Template};
+use super::options::DatasetOptions;
+use super::template::Template;
+use super::{Endpoint, Row};
 
-/// Its double braces are Jinja's, and are for the server to fill.
+/// A `--body` field that is never filled, because its double braces are Jinja for the server.
 const CHAT_TEMPLATE: &str = "chat_template";
 
 #[derive(Debug, Default)]
 pub struct Prompt {
     /// Where a row goes unless it names a route itself.
     pub endpoint: Endpoint,
-    /// `None` if `body` has the messages.
+    /// The template of the user's message, or `None` if `body` has the messages.
     user: Option<Template>,
     system: Option<Template>,
     /// The fields of `--body` that have double braces.
@@ -21,8 +23,9 @@ pub struct Prompt {
 }
 
 impl Prompt {
-    /// Without `--prompt`, the user's message is the cell of `default_column`.
-    pub fn new(
+    /// Parses the templates. Without `--prompt`, the user's message is the cell of
+    /// `default_column`.
+    pub(super) fn new(
         options: &DatasetOptions,
         body: &Map<String, Value>,
         endpoint: Endpoint,
@@ -47,7 +50,7 @@ impl Prompt {
         Ok(prompt)
     }
 
-    /// For rows that bring their own prompt, and have no cells to fill a template with.
+    /// A prompt for rows that bring their own text. Refuses a template that names a column.
     pub fn fixed(
         options: &DatasetOptions,
         body: &Map<String, Value>,
@@ -63,8 +66,8 @@ impl Prompt {
         }
     }
 
-    /// With a system message that is sent as it is written.
-    pub fn literal(system: Option<&str>) -> Self {
+    /// A prompt whose system message is sent as it is written.
+    pub(super) fn literal(system: Option<&str>) -> Self {
         Self {
             system: system.map(Template::literal),
             ..Self::default()
@@ -72,19 +75,19 @@ impl Prompt {
     }
 
     /// The names of the fields of `body` that are filled here, and so differ from what was typed.
-    pub fn filled_fields(body: &Map<String, Value>) -> impl Iterator<Item = &String> {
+    pub(super) fn filled_fields(body: &Map<String, Value>) -> impl Iterator<Item = &String> {
         let has_braces = |value| strings(value).iter().any(|text| text.contains("{{"));
         (body.iter())
             .filter(move |(name, value)| *name != CHAT_TEMPLATE && has_braces(value))
             .map(|(name, _)| name)
     }
 
-    pub fn columns(&self) -> impl Iterator<Item = &str> {
+    pub(super) fn columns(&self) -> impl Iterator<Item = &str> {
         self.columns.iter().map(|(column, _)| column.as_str())
     }
 
-    /// `cells` are in the order of [`Self::columns`].
-    pub fn row(&self, index: usize, cells: &[&str]) -> Row {
+    /// Makes a request from `cells`, which are in the order of [`Self::columns`].
+    pub(super) fn row(&self, index: usize, cells: &[&str]) -> Row {
         let cell = |name: &str| {
             let place = self.columns().position(|column| column == name);
             place.map_or("", |place| cells[place])
@@ -102,7 +105,7 @@ impl Prompt {
     }
 
     /// Sets the fields of `--body` in a row that has no cells.
-    pub fn complete(&self, row: &mut Row) {
+    pub(super) fn complete(&self, row: &mut Row) {
         self.fill_body(row, &|_| "");
     }
 
@@ -168,7 +171,8 @@ fn strings(value: &Value) -> Vec<&str> {
     }
 }
 
-/// Cells go into texts that are already parsed, so no cell can change the request's shape.
+/// Fills the templates in a JSON value. Cells go only into strings that are already parsed, so no
+/// cell can change the request's structure.
 fn filled<'a>(value: &Value, cell: &dyn Fn(&str) -> &'a str) -> Value {
     let fill = |text: &str| Template::parse(text).fill(|column| cell(column));
     match value {

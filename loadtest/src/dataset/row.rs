@@ -8,10 +8,10 @@ use super::endpoint::Endpoint;
 use crate::score::Check;
 
 /// The field or column in which a row asks for an answer of some length, as in vLLM's datasets.
-pub const OUTPUT_TOKENS: &str = "output_tokens";
+pub(super) const OUTPUT_TOKENS: &str = "output_tokens";
 
 #[derive(Clone, Debug)]
-pub struct Row {
+pub(crate) struct Row {
     pub id: String,
     pub endpoint: Endpoint,
     pub body: Map<String, Value>,
@@ -57,7 +57,8 @@ impl Row {
         Ok(())
     }
 
-    /// An answer that is scored may end sooner, since what a model adds after its end is noise.
+    /// Asks for an answer of `tokens` tokens. An answer that is scored may end sooner, since what a
+    /// model adds after its end is noise.
     pub(super) fn ask_for_length(&mut self, tokens: u32) {
         self.limit_output(tokens);
         if self.checks.is_empty() && self.endpoint.generates() {
@@ -80,13 +81,13 @@ impl Row {
         (self.checks.iter()).any(|check| matches!(check, Check::Json(_) | Check::Field(..)))
     }
 
-    /// Such a row asks for a length, so reaching it is no fault.
+    /// Whether the row sets `ignore_eos`, so that reaching its token limit is not being cut.
     pub fn runs_to_length(&self) -> bool {
         self.body.get("ignore_eos") == Some(&Value::Bool(true))
     }
 
-    /// Equal for rows that ask for the same work, of whichever model.
-    pub fn identity(&self) -> String {
+    /// The request as text, which is equal for rows that ask any model for the same work.
+    pub(crate) fn identity(&self) -> String {
         let mut body = self.body.clone();
         body.retain(|name, _| !matches!(name.as_str(), "model" | "stream" | "stream_options"));
         let mut identity = json!([self.endpoint.path(), body]);

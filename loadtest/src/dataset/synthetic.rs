@@ -8,14 +8,14 @@ use crate::Error;
 
 const LONGEST: u32 = 1_000_000;
 
-/// Common enough to be one token each in the usual vocabularies.
+/// Words that are common enough to be one token each in the usual vocabularies.
 const WORDS: &str = "time year people way day man thing woman life child world school state \
     family student group country problem hand part place case week company system program \
     question work night point home water room mother area money story fact month lot right study \
     book eye job word business issue side kind head house service friend father power hour game \
     line end member law car city";
 
-/// Tokens in and out, written `512:128`.
+/// The tokens in each synthetic prompt and answer, written `512:128`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Lengths {
     pub(super) prompt: u32,
@@ -34,8 +34,9 @@ impl FromStr for Lengths {
     }
 }
 
-/// Drawn with a hash, which unlike a library's generator is the same in every version.
-pub fn prompt(words: u32, seed: u64, index: usize) -> String {
+/// A prompt of `words` random words. They are drawn with a hash, which unlike a library's generator
+/// is the same in every version.
+pub(super) fn prompt(words: u32, seed: u64, index: usize) -> String {
     let vocabulary: Vec<&str> = WORDS.split(' ').collect();
     let chosen: Vec<&str> = (0u32..)
         .flat_map(|block| Sha256::digest(format!("{seed} {index} {block}")))

@@ -4,27 +4,35 @@
 use regex::Regex;
 use serde_json::Value;
 
-use super::{Contents, DatasetOptions, Fault, digest::digest, prompt::Prompt, row::OUTPUT_TOKENS};
+use super::contents::{Contents, FileError};
+use super::digest::digest;
+use super::options::DatasetOptions;
+use super::prompt::Prompt;
+use super::row::OUTPUT_TOKENS;
 use crate::{
     score::Check,
     units::{quoted, shortened},
 };
 
-/// Of equals the last wins, so that a table of one column keeps its commas.
+/// The delimiters to try. On a tie the last wins, so that a table of one column keeps its commas.
 const DELIMITERS: [u8; 4] = *b"|;,\t";
 const ROWS_BEFORE_HEADER: usize = 50;
 const HEADER_BYTES: usize = 1 << 16;
 
-struct Line {
+struct CsvRow {
     number: usize,
     cells: Vec<String>,
 }
 
-pub fn read(text: &str, prompt: &Prompt, options: &DatasetOptions) -> Result<Contents, Fault> {
+pub(super) fn read(
+    text: &str,
+    prompt: &Prompt,
+    options: &DatasetOptions,
+) -> Result<Contents, FileError> {
     let expected = (options.expect.iter())
         .map(|rule| rule.split_once('=').map(|(k, c)| (k.trim(), c.trim())))
         .collect::<Option<Vec<_>>>()
-        .ok_or_else(|| Fault::whole("--expect is written KIND=COLUMN, as exact=label"))?;
+        .ok_or_else(|| FileError::whole("--expect is written KIND=COLUMN, as exact=label"))?;
     let prompt_columns = prompt.columns().count();
     let names: Vec<&str> = (prompt.columns())
         .chain(expected.iter().map(|(_, column)| *column))
@@ -46,7 +54,7 @@ pub fn read(text: &str, prompt: &Prompt, options: &DatasetOptions) -> Result<Con
         if line.number <= header.number || line.cells == header.cells {
             continue;
         }
-        let fault = |message| Fault::at(line.number, message);
+        let fault = |message| FileError::at(line.number, message);
         if line.cells.len() > header.cells.len() {
             return Err(fault(format!(
                 "{} cells under a header of {}; put quotes around a text that holds {:?}",
@@ -98,14 +106,14 @@ fn check(kind: &str, cell: &str, options: &DatasetOptions) -> Result<Check, Stri
     Check::parse(kind, &value, options.rules())
 }
 
-fn find_header(text: &str, names: &[&str]) -> Result<(u8, Line), Fault> {
+fn find_header(text: &str, names: &[&str]) -> Result<(u8, CsvRow), FileError> {
     let first_lines = |delimiter| {
         let start = without_padding(&text[..text.floor_char_boundary(HEADER_BYTES)], delimiter);
         let lines = lines(&start, delimiter).map_while(Result::ok);
-        let lines: Vec<Line> = lines.take(ROWS_BEFORE_HEADER).collect();
+        let lines: Vec<CsvRow> = lines.take(ROWS_BEFORE_HEADER).collect();
         lines.into_iter().map(move |line| (delimiter, line))
     };
-    let found = |line: &Line| names.iter().filter(|name| line.has(name)).count();
+    let found = |line: &CsvRow| names.iter().filter(|name| line.has(name)).count();
     let header = (DELIMITERS.into_iter())
         .filter_map(|delimiter| first_lines(delimiter).find(|(_, line)| found(line) == names.len()))
         .max_by_key(|(_, line)| line.cells.len());
@@ -113,7 +121,7 @@ fn find_header(text: &str, names: &[&str]) -> Result<(u8, Line), Fault> {
         let likeliest = (DELIMITERS.into_iter().flat_map(|d| first_lines(d).take(5)))
             .max_by_key(|(_, line)| (found(line), line.cells.len(), usize::MAX - line.number));
         let Some((_, line)) = likeliest else {
-            return Fault::whole("has no rows");
+            return FileError::whole("has no rows");
         };
         let missing = names.iter().find(|name| !line.has(name));
         let message = format!(
@@ -122,31 +130,31 @@ fn find_header(text: &str, names: &[&str]) -> Result<(u8, Line), Fault> {
             missing.unwrap_or(&names[0]),
             shortened(&line.cells.join(", "), 200)
         );
-        Fault::at(line.number, message)
+        FileError::at(line.number, message)
     })
 }
 
 /// The rows that are not blank, without their empty cells at the end.
-fn lines(text: &str, delimiter: u8) -> impl Iterator<Item = Result<Line, Fault>> {
+fn lines(text: &str, delimiter: u8) -> impl Iterator<Item = Result<CsvRow, FileError>> {
     let reader = csv::ReaderBuilder::new()
         .delimiter(delimiter)
         .has_headers(false)
         .flexible(true)
         .from_reader(text.as_bytes());
     let lines = reader.into_records().map(move |record| {
-        let record = record.map_err(Fault::whole)?;
+        let record = record.map_err(FileError::whole)?;
         let (start, line) = (record.position()).map_or((0, 1), |at| (at.byte(), at.line()));
         let from_start = text.get(start as usize..).unwrap_or_default();
         let source = from_start.trim_start_matches('\n');
         let number = line as usize + from_start.len() - source.len();
-        // The reader lets a stray quote swallow the rows after it.
+        // The CSV reader would let a stray quote swallow the rows after it, so check for that.
         let is_closed = |cell: &str| source.contains(&format!("\"{}\"", cell.replace('"', "\"\"")));
         if (record.iter()).any(|cell| cell.contains('\n') && !is_closed(cell)) {
-            return Err(Fault::at(number, "a quote is opened and not closed"));
+            return Err(FileError::at(number, "a quote is opened and not closed"));
         }
         let mut cells: Vec<String> = record.iter().map(|cell| cell.trim().into()).collect();
         while cells.pop_if(|cell| cell.is_empty()).is_some() {}
-        Ok(Line { number, cells })
+        Ok(CsvRow { number, cells })
     });
     lines.filter(|line| !line.as_ref().is_ok_and(|line| line.cells.is_empty()))
 }
@@ -159,15 +167,15 @@ fn without_padding(text: &str, delimiter: u8) -> String {
     cell.replace_all(text, "$1$2").into_owned()
 }
 
-impl Line {
-    /// The same in whatever order the columns are.
+impl CsvRow {
+    /// The row's cells as text, which is the same in whatever order the columns are.
     fn identity(mut self) -> String {
         self.cells.retain(|cell| !cell.is_empty());
         self.cells.sort();
         Value::from(self.cells).to_string()
     }
 
-    /// Warns of a header's other columns.
+    /// A warning about the header's columns that are not `used`, if there are any.
     fn unused(&self, used: &[usize]) -> Option<String> {
         let names = self.cells.iter().enumerate();
         let names = names.filter(|(place, name)| !used.contains(place) && !name.is_empty());
@@ -192,10 +200,10 @@ impl Line {
         !self.places(name).is_empty()
     }
 
-    fn place(&self, name: &str) -> Result<usize, Fault> {
+    fn place(&self, name: &str) -> Result<usize, FileError> {
         match self.places(name)[..] {
             [place] => Ok(place),
-            _ => Err(Fault::at(
+            _ => Err(FileError::at(
                 self.number,
                 format!("several columns are named `{name}`"),
             )),

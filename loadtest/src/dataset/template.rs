@@ -2,15 +2,15 @@
 //! and `\{{` stands for two braces.
 
 #[derive(Debug)]
-pub struct Template {
+pub(super) struct Template {
     /// Each column, with the text before it.
     parts: Vec<(String, String)>,
     end: String,
 }
 
 impl Template {
-    /// Braces that are never closed stay as they are.
-    pub fn parse(mut text: &str) -> Self {
+    /// Parses a template. Braces that are never closed stay as they are.
+    pub(super) fn parse(mut text: &str) -> Self {
         let (mut parts, mut before) = (Vec::new(), String::new());
         while let Some(mut open) = text.find("{{") {
             if let Some(escaped) = text[..open].strip_suffix('\\') {
@@ -32,18 +32,18 @@ impl Template {
         Self { parts, end }
     }
 
-    pub fn literal(text: &str) -> Self {
+    pub(super) fn literal(text: &str) -> Self {
         Self {
             parts: Vec::new(),
             end: text.into(),
         }
     }
 
-    pub fn columns(&self) -> impl Iterator<Item = &str> {
+    pub(super) fn columns(&self) -> impl Iterator<Item = &str> {
         self.parts.iter().map(|(_, name)| name.as_str())
     }
 
-    pub fn fill<'a>(&'a self, cell: impl Fn(&str) -> &'a str) -> String {
+    pub(super) fn fill<'a>(&'a self, cell: impl Fn(&str) -> &'a str) -> String {
         (self.parts.iter())
             .flat_map(|(before, column)| [before.as_str(), cell(column)])
             .chain([self.end.as_str()])

@@ -1,13 +1,14 @@
 //! Plain text, with a prompt on each line.
 
-use super::{Contents, Fault, prompt::Prompt};
+use super::contents::{Contents, FileError};
+use super::prompt::Prompt;
 
 /// What a template calls the line.
-pub const COLUMN: &str = "text";
+pub(super) const COLUMN: &str = "text";
 
-pub fn read(text: &str, prompt: &Prompt) -> Result<Contents, Fault> {
+pub(super) fn read(text: &str, prompt: &Prompt) -> Result<Contents, FileError> {
     if let Some(column) = prompt.columns().find(|column| *column != COLUMN) {
-        return Err(Fault::whole(format!(
+        return Err(FileError::whole(format!(
             "is plain text, which has {{{{text}}}} and no `{column}`; for a table give --format csv"
         )));
     }

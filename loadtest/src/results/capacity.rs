@@ -1,34 +1,15 @@
 //! What one instance can serve on time, and what a request then costs.
 
-use serde::{Deserialize, Serialize};
-
-use super::{Load, Results, Stage};
+use super::Results;
+use super::stage::{Load, Stage};
+use super::summary::Capacity;
 
 /// A capacity counts as found when its bounds are within this factor, as they are after a sweep.
 const PRECISION: f64 = 1.1;
 
-/// The stage that served the most on time. Rates and prices are for one instance.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Capacity {
-    /// An index into `stages`.
-    pub stage: usize,
-    pub requests_per_second: f64,
-    /// The most that it might serve, going by the other stages. `None` if none met its limit.
-    pub ceiling_per_second: Option<f64>,
-    /// Of that stage's requests.
-    pub on_time_share: f64,
-    /// The share of timely answers that were uncut and right. Load does not change it, so it is
-    /// taken from all stages.
-    pub right_share: f64,
-    pub hourly_usd: Option<f64>,
-    /// Charges by use, for each request sent.
-    pub metered_usd: Option<f64>,
-    pub cost_per_accepted_request_usd: Option<f64>,
-}
-
 impl Capacity {
-    /// `None` if no stage had this share of its requests on time.
-    pub fn of(results: &Results, on_time_share: f64) -> Option<Self> {
+    /// Finds a run's capacity, or `None` if no stage had this share of its requests on time.
+    pub(crate) fn of(results: &Results, on_time_share: f64) -> Option<Self> {
         let served = |stage: &Stage| stage.summary.per_second();
         let (index, best) = (results.stages.iter().enumerate())
             .filter(|(_, stage)| stage.summary.holds(on_time_share))
@@ -61,12 +42,12 @@ impl Capacity {
         })
     }
 
-    pub fn accepted_share(&self) -> f64 {
+    pub(crate) fn accepted_share(&self) -> f64 {
         self.on_time_share * self.right_share
     }
 }
 
-/// The least of the limits that the other stages show, in requests a second.
+/// The lowest upper bound on capacity that the other stages show, in requests a second.
 fn ceiling(results: &Results, best: &Stage) -> Option<f64> {
     let limit = |(index, stage): (usize, &Stage)| {
         let (summary, served) = (&stage.summary, stage.summary.per_second());
@@ -80,7 +61,7 @@ fn ceiling(results: &Results, best: &Stage) -> Option<f64> {
             }
             (Load::Concurrency { concurrency }, Load::Concurrency { concurrency: held }) => {
                 let had_more = concurrency > held && summary.sent >= concurrency;
-                // Twice the clients gained nothing, so the server was full.
+                // Twice the clients gained nothing, so the server was saturated.
                 let was_full = concurrency <= held / 2
                     && best.summary.sent >= held
                     && served * PRECISION >= best.summary.per_second();

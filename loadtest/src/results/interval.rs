@@ -1,18 +1,19 @@
-//! 95% intervals for the chance in which requests were drawn.
+//! 95% confidence intervals for sampling error.
 
 const Z: f64 = 1.959_964;
 
 /// Wilson's interval for a share, which stays sound near 0 and 1. `total` is above 0.
-pub fn share(share: f64, total: usize) -> [f64; 2] {
+pub(super) fn share(share: f64, total: usize) -> [f64; 2] {
     let total = total as f64;
     let pull = Z * Z / total;
     let spread = Z * (share * (1.0 - share) / total + pull / (4.0 * total)).sqrt();
     [-spread, spread].map(|step| ((share + pull / 2.0 + step) / (1.0 + pull)).clamp(0.0, 1.0))
 }
 
-/// For the sum of `costs`, one for each request, over `accepted`, which is above 0. The doubt in
-/// the mean cost and that in the accepted share are added in quadrature, on a log scale.
-pub fn cost(costs: &[f64], accepted: usize) -> [f64; 2] {
+/// The interval of the cost of an accepted request. `costs` has an entry for each request, and
+/// `accepted` is above 0. The errors of the mean cost and of the accepted share are added in
+/// quadrature, on a log scale.
+pub(super) fn cost(costs: &[f64], accepted: usize) -> [f64; 2] {
     let (count, sum) = (costs.len() as f64, costs.iter().sum::<f64>());
     if sum <= 0.0 {
         return [0.0; 2];

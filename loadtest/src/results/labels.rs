@@ -10,23 +10,23 @@ use crate::{
     units::{counted, number, or_dash, percent, printable, shortened},
 };
 
-/// A matrix of more labels is wider than a terminal.
+/// The most labels whose matrix fits a terminal's width.
 const LABELS_IN_A_TERMINAL: usize = 16;
 const OTHER_ANSWERS_KEPT: usize = 5;
 const OTHER_ANSWER_CHARACTERS: usize = 60;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Labels {
+pub(crate) struct Labels {
     /// The mean of the labels' F1, in which a rare label weighs as much as a common one.
     pub macro_f1: f64,
-    /// Those that were expected or answered, by name.
+    /// Each label that was expected or answered, by name.
     pub each: BTreeMap<String, Label>,
     /// The commonest answers that were no label, each with its count.
     pub other_answers: Vec<(String, usize)>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Label {
+pub(crate) struct Label {
     /// Answers that should have been this label.
     pub expected: usize,
     /// Answers that were this label, rightly or not.
@@ -41,8 +41,8 @@ pub struct Label {
 }
 
 impl Labels {
-    /// Over the answers that were scored. `None` if none of them had a label to give.
-    pub fn of(records: &[Record]) -> Option<Self> {
+    /// Counts the scored answers. Returns `None` if none of them expected a label.
+    pub(crate) fn of(records: &[Record]) -> Option<Self> {
         let mut each: BTreeMap<String, Label> = BTreeMap::new();
         let mut others: BTreeMap<String, usize> = BTreeMap::new();
         for record in records.iter().filter(|record| record.right.is_some()) {
@@ -78,7 +78,7 @@ impl Labels {
 
     /// Warns if the model gives one answer whatever it is asked. The test is how often that
     /// answer came where another was due, since a label may also be common because it is right.
-    pub fn domination(&self) -> Option<String> {
+    pub(crate) fn domination(&self) -> Option<String> {
         let labels = (self.each.iter())
             .map(|(name, label)| (label.answered, label.taken_for(name), label.expected, name));
         let others = (self.other_answers.iter()).map(|(answer, count)| (*count, 0, 0, answer));
@@ -97,7 +97,7 @@ impl Labels {
     }
 
     /// Each label's figures, numbered as the columns of the matrix are.
-    pub fn figures(&self) -> Table {
+    pub(crate) fn figures(&self) -> Table {
         let row = |(place, (name, label)): (usize, (&String, &Label))| {
             let mistakes = label.confusion.iter().filter(|(other, _)| *other != name);
             let mistakes = mistakes.map(|(other, count)| (*count, other.as_str()));
@@ -127,14 +127,14 @@ impl Labels {
     }
 
     /// A row for each expected label, with a count for each answered one and a last for the rest.
-    pub fn matrix(&self) -> impl Iterator<Item = (&str, Vec<usize>)> {
+    pub(crate) fn matrix(&self) -> impl Iterator<Item = (&str, Vec<usize>)> {
         self.each.iter().map(|(name, label)| {
             let counts = self.each.keys().map(|answered| label.taken_for(answered));
             (name.as_str(), counts.chain([label.other]).collect())
         })
     }
 
-    pub fn summary(&self) -> String {
+    pub(crate) fn summary(&self) -> String {
         let (f1, labels) = (percent(self.macro_f1), counted(self.each.len(), "label"));
         let others: Vec<String> = (self.other_answers.iter())
             .map(|(answer, count)| format!("{count} × `{}`", printable(answer)))

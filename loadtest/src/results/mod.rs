@@ -5,6 +5,7 @@ mod interval;
 mod labels;
 mod record;
 mod rows;
+mod stage;
 mod summary;
 mod text;
 
@@ -13,19 +14,14 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-pub(crate) use self::{
-    capacity::Capacity,
-    labels::Labels,
-    record::{Fallback, Outcome, Record, Usage},
-    rows::CELL_CHARACTERS,
-    summary::{Bill, Cost, Summary},
-};
-use crate::{
-    Error, FreshCache,
-    run::{Arrivals, Prices},
-    score::Rules,
-    units::{counted, per_minute},
-};
+pub(crate) use self::labels::Labels;
+pub(crate) use self::record::{Fallback, Outcome, Record, Usage};
+pub(crate) use self::rows::CELL_CHARACTERS;
+pub(crate) use self::stage::{LedgerDelta, Load, Stage};
+pub(crate) use self::summary::{Bill, Capacity, Cost, Summary};
+use crate::run::Prices;
+use crate::score::Rules;
+use crate::{Error, FreshCache};
 
 pub(crate) const FORMAT: &str = "drover-loadtest";
 pub(crate) const VERSION: u64 = 1;
@@ -55,7 +51,7 @@ pub struct Results {
     pub(crate) peak_memory: Option<Memory>,
     pub(crate) warnings: Vec<String>,
     pub(crate) stages: Vec<Stage>,
-    /// Counted nowhere but in `first_request_seconds`.
+    /// The warm-up's requests. They count only for `first_request_seconds`.
     pub(crate) warmup: Vec<Record>,
     pub(crate) requests: Vec<Record>,
 }
@@ -80,7 +76,7 @@ pub(crate) struct Settings {
 pub(crate) struct DatasetFacts {
     pub name: String,
     pub rows: usize,
-    /// These two are of what was read, not of the file's bytes.
+    /// This digest and the next are of the parsed rows, not of the file's bytes.
     pub requests_sha256: String,
     pub expectations_sha256: String,
     /// Digests of the examples without the prompt around them. Two datasets that share any of
@@ -90,43 +86,15 @@ pub(crate) struct DatasetFacts {
     pub scoring: Rules,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Stage {
-    pub load: Load,
-    pub summary: Summary,
-    pub ledger: Option<Ledger>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(untagged)]
-pub(crate) enum Load {
-    Rate { rate: f64, arrivals: Arrivals },
-    Concurrency { concurrency: usize },
-}
-
-/// What Drover's routers counted during a stage.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Ledger {
-    pub seconds: f64,
-    pub requests: u64,
-    /// By the routers' own rules, which cannot see the right answer.
-    pub router_accepted: u64,
-    /// `None` if any worker is unpriced.
-    pub usd: Option<f64>,
-    pub fallback_usd: f64,
-    /// What the fleet's other models cost meanwhile, which is no part of `usd`.
-    #[serde(default)]
-    pub other_models_usd: f64,
-}
-
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Memory {
     pub bytes: u64,
-    /// From Drover's `/metrics`, and not from the processes given.
+    /// Whether it was read from Drover's `/metrics` rather than from the processes given.
     pub from_metrics: bool,
 }
 
 impl Results {
+    /// Reads a result file.
     pub fn open(path: &Path) -> Result<Self, Error> {
         #[derive(Deserialize)]
         #[serde(expecting = "JSON, as `run --out FILE.json` writes")]
@@ -149,19 +117,21 @@ impl Results {
         }
     }
 
+    /// The text of the result file.
     pub fn to_json(&self) -> String {
         serde_json::to_string_pretty(self).expect("every key is a string") + "\n"
     }
 
+    /// Whether the run was stopped before its end.
     pub fn was_interrupted(&self) -> bool {
         self.interrupted
     }
 
-    /// The server's words, if it refused every request for its key, route or model.
+    /// The server's error, if it refused every request for its key, route or model.
     pub fn refusal(&self) -> Option<String> {
         let is_refused = |record: &Record| matches!(record.status, Some(300..=405));
         let first = self.requests.first()?;
-        (self.requests.iter().all(is_refused)).then(|| text::failure(first))
+        (self.requests.iter().all(is_refused)).then(|| record::failure(first))
     }
 
     pub(crate) fn is_priced_by_ledger(&self) -> bool {
@@ -174,17 +144,8 @@ impl Results {
     }
 }
 
-impl Load {
-    pub fn describe(self) -> String {
-        match self {
-            Self::Rate { rate, .. } => per_minute(rate),
-            Self::Concurrency { concurrency } => counted(concurrency, "client"),
-        }
-    }
-}
-
 impl Memory {
-    pub fn describe(self) -> String {
+    pub(crate) fn describe(self) -> String {
         format!("{} MiB", crate::units::number((self.bytes >> 20) as f64))
     }
 }

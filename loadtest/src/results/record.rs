@@ -2,14 +2,15 @@
 
 use serde::{Deserialize, Serialize, Serializer};
 
+use crate::units::printable;
 use crate::units::shortened;
 
 const ANSWER_CHARACTERS_SAVED: usize = 1000;
 
-/// A request has the first of these that applies, from the bottom up.
+/// How a request ended. Where several apply, it has the one that is listed last.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Outcome {
+pub(crate) enum Outcome {
     /// On time, uncut and right.
     #[default]
     Accepted,
@@ -24,11 +25,11 @@ pub enum Outcome {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Record {
+pub(crate) struct Record {
     pub stage: usize,
     pub row: usize,
     pub id: String,
-    /// From the start of the stage. The times below count from this one.
+    /// When it was due, from the start of the stage. The times below count from this moment.
     pub scheduled_seconds: f64,
     /// How much later the tester sent it.
     pub lag_seconds: f64,
@@ -46,39 +47,39 @@ pub struct Record {
     pub fields_right: Option<f64>,
     pub chrf: Option<f64>,
     pub expected_label: Option<String>,
-    /// `None` if the answer is none of the dataset's labels.
+    /// The label that it gave, or `None` if the answer is none of the dataset's labels.
     pub answered_label: Option<String>,
     pub usage: Option<Usage>,
     /// The model that answered.
     pub model: Option<String>,
     pub confidence: Option<f64>,
     pub fallback: Option<Fallback>,
-    /// A result file has only its beginning.
+    /// The answer's text. A result file keeps only its beginning.
     #[serde(serialize_with = "beginning")]
     pub answer: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Usage {
+pub(crate) struct Usage {
     pub prompt_tokens: u64,
     pub cached_tokens: u64,
     pub completion_tokens: u64,
 }
 
-/// As Drover reports it when a trigger fired.
+/// What Drover reports about a fallback that was triggered.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Fallback {
+pub(crate) struct Fallback {
     pub reason: String,
     pub result: String,
     pub local_confidence: Option<f64>,
 }
 
 impl Outcome {
-    pub fn is_on_time(self) -> bool {
+    pub(crate) fn is_on_time(self) -> bool {
         self <= Self::Cut
     }
 
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Accepted => "accepted",
             Self::Wrong => "wrong",
@@ -93,20 +94,28 @@ impl Outcome {
 
 impl Record {
     /// Whether a whole reply came, however good or late.
-    pub fn is_answered(&self) -> bool {
+    pub(crate) fn is_answered(&self) -> bool {
         self.outcome <= Outcome::Late && self.error.is_none()
     }
 
-    pub fn fell_back(&self) -> bool {
+    pub(crate) fn fell_back(&self) -> bool {
         (self.fallback.as_ref()).is_some_and(|fallback| fallback.result == "answered")
     }
 
-    /// Only models in the fleet report a confidence.
-    pub fn left_the_fleet(&self) -> bool {
+    /// Whether a fallback outside the fleet answered. Only models in the fleet report a confidence.
+    pub(crate) fn left_the_fleet(&self) -> bool {
         self.fell_back() && self.confidence.is_none()
     }
 }
 
 fn beginning<S: Serializer>(answer: &str, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_str(&shortened(answer, ANSWER_CHARACTERS_SAVED))
+}
+
+pub(super) fn failure(record: &Record) -> String {
+    let error = printable(record.error.as_deref().unwrap_or_default());
+    match record.status.filter(|status| *status != 200) {
+        Some(status) => format!("HTTP {status} {error}").trim_end().into(),
+        None => error,
+    }
 }

@@ -9,15 +9,15 @@ use crate::{
     units::shortened,
 };
 
-/// Excel's cells hold 32,767 UTF-16 units, and a character may take two.
-pub const CELL_CHARACTERS: usize = 16_000;
+/// The longest cell. Excel's hold 32,767 UTF-16 units, and a character may take two.
+pub(crate) const CELL_CHARACTERS: usize = 16_000;
 
 /// Spreadsheets run a cell that begins with one of these as a formula.
 const FORMULA_STARTS: [char; 8] = ['=', '+', '-', '@', '＝', '＋', '－', '＠'];
 
-/// The fields' names are the columns' names.
+/// One row of the spreadsheet. The fields' names are the columns' names.
 #[derive(Serialize)]
-struct Line {
+struct SheetRow {
     row: usize,
     id: String,
     input: String,
@@ -37,7 +37,7 @@ struct Line {
 }
 
 impl Results {
-    /// `dataset` is the one that was run, since results do not hold its prompts.
+    /// The requests as CSV. `dataset` must be the one that was run, since results hold no prompts.
     pub fn to_csv(&self, dataset: &Dataset, delimiter: u8) -> String {
         // Without a byte order mark, Excel does not read UTF-8.
         let mut writer = csv::WriterBuilder::new()
@@ -53,11 +53,11 @@ impl Results {
     }
 }
 
-fn line(record: &Record, dataset: &Dataset) -> Line {
+fn line(record: &Record, dataset: &Dataset) -> SheetRow {
     let row = dataset.row(record.row).1;
     let optional = |value: &Option<String>| text(value.as_deref().unwrap_or_default());
     let fallback = (record.fallback.as_ref()).map(|f| format!("{}: {}", f.reason, f.result));
-    Line {
+    SheetRow {
         row: record.row + 1,
         id: text(&record.id),
         input: text(&row.input),

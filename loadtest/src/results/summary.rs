@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Outcome, Record, Usage, interval};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Summary {
+pub(crate) struct Summary {
     pub sent: usize,
     /// Answered within the deadlines, however well.
     pub on_time: usize,
@@ -15,7 +15,8 @@ pub struct Summary {
     pub not_accepted: BTreeMap<Outcome, usize>,
     pub window_seconds: f64,
     pub accepted_per_minute: f64,
-    /// Whole replies, late ones included, whose rows expect something.
+    /// How many answers were scored: whole replies, late ones included, to rows that expect
+    /// something.
     pub scored: usize,
     pub accuracy: Option<f64>,
     pub accuracy_interval: Option<[f64; 2]>,
@@ -32,9 +33,9 @@ pub struct Summary {
     pub cost_per_accepted_request_interval_usd: Option<[f64; 2]>,
 }
 
-/// Each is a time that some request took: the nearest rank, never interpolated.
+/// Percentiles by nearest rank, so each is a time that some request really took.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Percentiles {
+pub(crate) struct Percentiles {
     pub count: usize,
     pub p50: f64,
     pub p90: f64,
@@ -44,7 +45,7 @@ pub struct Percentiles {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Cost {
+pub(crate) struct Cost {
     /// Paid by the hour, busy or idle.
     pub machines_usd: f64,
     /// Paid by use: tokens, and fallbacks outside the fleet.
@@ -53,19 +54,19 @@ pub struct Cost {
 
 /// A cost, and each record's part in it.
 #[derive(Clone, Debug, Default)]
-pub struct Bill {
+pub(crate) struct Bill {
     pub cost: Cost,
     pub parts: Vec<f64>,
 }
 
 impl Cost {
-    pub fn total(self) -> f64 {
+    pub(crate) fn total(self) -> f64 {
         self.machines_usd + self.metered_usd
     }
 }
 
 impl Summary {
-    pub fn of(records: &[Record], window_seconds: f64, bill: Option<&Bill>) -> Self {
+    pub(crate) fn of(records: &[Record], window_seconds: f64, bill: Option<&Bill>) -> Self {
         let count = |test: fn(&Record) -> bool| records.iter().filter(|r| test(r)).count();
         let accepted = count(|record| record.outcome == Outcome::Accepted);
         let mut not_accepted = BTreeMap::new();
@@ -75,7 +76,7 @@ impl Summary {
         let scored = count(|record| record.right.is_some());
         let right = count(|record| record.right == Some(true));
         let accuracy = (scored > 0).then(|| right as f64 / scored as f64);
-        // Requests that were given up on stay in, at the time waited: they are the tail.
+        // Requests that timed out are included, at the time waited, because they are the tail.
         let timed = || records.iter().filter(|r| r.outcome <= Outcome::Late);
         let warm = || timed().filter(|record| record.warm);
         let paid = bill.filter(|_| accepted > 0);
@@ -109,22 +110,22 @@ impl Summary {
     }
 
     /// The requests whose outcome is known.
-    pub fn settled(&self) -> usize {
+    pub(crate) fn settled(&self) -> usize {
         let interrupted = self.not_accepted.get(&Outcome::Interrupted);
         self.sent.saturating_sub(*interrupted.unwrap_or(&0))
     }
 
     /// Whether at least this share was answered on time.
-    pub fn holds(&self, share: f64) -> bool {
+    pub(crate) fn holds(&self, share: f64) -> bool {
         self.on_time > 0 && self.on_time as f64 >= share * self.settled() as f64 - 1e-9
     }
 
-    pub fn per_second(&self) -> f64 {
+    pub(crate) fn per_second(&self) -> f64 {
         self.settled() as f64 / self.window_seconds.max(1e-9)
     }
 
-    /// Warm where any request was.
-    pub fn latency(&self) -> Option<Percentiles> {
+    /// The latency of warm requests, or of all if none was warm.
+    pub(crate) fn latency(&self) -> Option<Percentiles> {
         self.warm_latency_seconds.or(self.latency_seconds)
     }
 }
@@ -146,7 +147,7 @@ impl Percentiles {
 }
 
 /// The size of the sample behind an accuracy. A row that was sent again is no new evidence.
-pub fn scored_rows(records: &[Record]) -> usize {
+pub(super) fn scored_rows(records: &[Record]) -> usize {
     let scored = records.iter().filter(|record| record.right.is_some());
     BTreeSet::from_iter(scored.map(|record| record.row)).len()
 }
@@ -154,4 +155,23 @@ pub fn scored_rows(records: &[Record]) -> usize {
 fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
     let (sum, count) = values.fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
     (count > 0.0).then_some(sum / count)
+}
+
+/// The stage that served the most on time. Rates and prices are for one instance.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Capacity {
+    /// An index into `stages`.
+    pub stage: usize,
+    pub requests_per_second: f64,
+    /// An upper bound on the capacity, from the other stages, or `None` if none of them reached it.
+    pub ceiling_per_second: Option<f64>,
+    /// The share of that stage's requests that were on time.
+    pub on_time_share: f64,
+    /// The share of timely answers that were uncut and right. Load does not change it, so it is
+    /// taken from all stages.
+    pub right_share: f64,
+    pub hourly_usd: Option<f64>,
+    /// Charges by use, for each request sent.
+    pub metered_usd: Option<f64>,
+    pub cost_per_accepted_request_usd: Option<f64>,
 }

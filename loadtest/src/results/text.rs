@@ -2,10 +2,9 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use super::{
-    Record, Results, Summary,
-    summary::{Percentiles, scored_rows},
-};
+use super::record::failure;
+use super::summary::{Percentiles, scored_rows};
+use super::{Results, Summary};
 use crate::{
     table::{Table, columns},
     units::{
@@ -139,7 +138,7 @@ impl Results {
         }
     }
 
-    /// With one stage, this would repeat the cost over the run.
+    /// The cost at the best stage. It is left out with one stage, where it equals the run's cost.
     fn cost_at_capacity(&self) -> Option<String> {
         let capacity = self.capacity.as_ref().filter(|_| self.stages.len() > 1)?;
         Some(format!(
@@ -166,14 +165,6 @@ impl Results {
         counts.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
         let shown = counts.iter().take(ERRORS_SHOWN);
         shown.map(|(error, n)| format!("{n} × {error}")).collect()
-    }
-}
-
-pub fn failure(record: &Record) -> String {
-    let error = printable(record.error.as_deref().unwrap_or_default());
-    match record.status.filter(|status| *status != 200) {
-        Some(status) => format!("HTTP {status} {error}").trim_end().into(),
-        None => error,
     }
 }
 

@@ -1,22 +1,27 @@
-//! The part of Drover's ledger that a run answers for.
+//! The part of Drover's ledger that belongs to a run.
 
 use std::collections::BTreeSet;
 
 use crate::{
     client::Reading,
-    results::{Ledger, Record},
+    results::{LedgerDelta, Record},
 };
 
 /// The ledger before and after a stage.
-pub struct Readings {
+pub(super) struct Readings {
     before: Reading,
     after: Reading,
     seconds: f64,
 }
 
 impl Readings {
-    /// `None` if a reading is missing or a total went down, as when a router restarts.
-    pub fn new(before: Option<Reading>, after: Option<Reading>, seconds: f64) -> Option<Self> {
+    /// Pairs two readings. Returns `None` if one is missing or a total went down, as when a router
+    /// restarts.
+    pub(super) fn new(
+        before: Option<Reading>,
+        after: Option<Reading>,
+        seconds: f64,
+    ) -> Option<Self> {
         let (before, after) = before.zip(after)?;
         let [earlier, later] = [&before, &after].map(|reading| reading.total(|_| true));
         (later.requests >= earlier.requests && later.usd >= earlier.usd).then_some(Self {
@@ -27,12 +32,12 @@ impl Readings {
     }
 
     /// What these models cost and answered. Requests for no known model count as well.
-    pub fn ledger(&self, models: &[String]) -> Ledger {
+    pub(super) fn ledger(&self, models: &[String]) -> LedgerDelta {
         let is_used = |name: &str| name.is_empty() || models.iter().any(|model| model == name);
         let (before, after) = (self.before.total(is_used), self.after.total(is_used));
         let others = |reading: &Reading| reading.total(|name| !is_used(name)).usd.unwrap_or(0.0);
         let is_priced = before.unpriced_workers + after.unpriced_workers == 0.0;
-        Ledger {
+        LedgerDelta {
             seconds: self.seconds,
             requests: (after.requests - before.requests) as u64,
             router_accepted: (after.accepted - before.accepted) as u64,
@@ -50,7 +55,7 @@ impl Readings {
 
 /// The ledger's names for the models that a run asked for, and for those that answered in their
 /// place: a fallback's workers must be paid for while they stand by.
-pub fn models_used<'a>(
+pub(super) fn models_used<'a>(
     asked: Option<&'a str>,
     records: impl Iterator<Item = &'a Record>,
     stages: &'a [Option<Readings>],

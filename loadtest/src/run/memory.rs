@@ -5,7 +5,7 @@ use std::fs;
 use crate::Error;
 
 /// The sum of each process's highest resident size since it started.
-pub fn peak_bytes(pids: &[u32]) -> Result<u64, Error> {
+pub(super) fn peak_bytes(pids: &[u32]) -> Result<u64, Error> {
     let peak = |pid: &u32| {
         let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
         let line = status

@@ -1,5 +1,6 @@
 //! A load test, from its warm-up to its results.
 
+mod arrivals;
 mod ledger;
 mod memory;
 mod plan;
@@ -14,16 +15,16 @@ use std::time::{Duration, SystemTime};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+pub use self::arrivals::Arrivals;
+pub use self::plan::{Plan, Shape};
+pub use self::prices::Prices;
+pub use self::stage::Progress;
 use self::{
     ledger::Readings,
     plan::MOST_REQUESTS,
     request::Sender,
-    stage::{Driver, Order},
+    stage::{StageRunner, StageSpec},
     sweep::Sweep,
-};
-pub use self::{
-    plan::{Arrivals, Plan, Shape},
-    prices::Prices,
 };
 use crate::{
     Dataset, Error, Results, Target,
@@ -37,19 +38,8 @@ const SWEEP_STAGE: Duration = Duration::from_secs(30);
 const SWEEP_STAGE_DEADLINES: u32 = 5;
 const SWEEP_LEAST_REQUESTS: usize = 10;
 
-/// How far the present stage has come.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Progress {
-    pub stage: String,
-    /// Unknown when clients send for a time.
-    pub planned: Option<usize>,
-    pub sent: usize,
-    pub finished: usize,
-    pub accepted: usize,
-}
-
-/// Cancelling `stop` drops the requests in flight, and returns what was measured.
+/// Runs a load test, and calls `report` as it goes. Cancelling `stop` drops the requests in flight,
+/// and returns what was measured.
 pub async fn run(
     target: &Target,
     dataset: &Dataset,
@@ -118,7 +108,7 @@ async fn measure<S: Server>(
         stop: stop.clone(),
     };
     let mut run = Run {
-        driver: Driver::new(sender, dataset, report),
+        runner: StageRunner::new(sender, dataset, report),
         plan,
         rows: dataset.facts.rows,
         stages: Vec::new(),
@@ -177,19 +167,20 @@ async fn measure<S: Server>(
 }
 
 struct Run<'a, S> {
-    driver: Driver<'a, S>,
+    runner: StageRunner<'a, S>,
     plan: &'a Plan,
     rows: usize,
     stages: Vec<Stage>,
     records: Vec<Record>,
-    /// For each stage.
+    /// The ledger's readings for each stage.
     readings: Vec<Option<Readings>>,
     peak_memory_bytes: Option<u64>,
     warnings: Vec<String>,
 }
 
 impl<S: Server> Run<'_, S> {
-    /// One request alone, to time a cold start; then the rest together, to reach every slot.
+    /// Sends the warm-up: one request alone, to time a cold start, and then the rest together, to
+    /// reach every slot.
     async fn warm_up(&mut self, first_turn: usize) -> Vec<Record> {
         let widest = match &self.plan.shape {
             Shape::Clients(counts) => counts.iter().copied().max().unwrap_or(1),
@@ -199,7 +190,7 @@ impl<S: Server> Run<'_, S> {
         let mut records = Vec::new();
         for (count, concurrency) in [(alone, 1), (self.plan.warmup - alone, widest)] {
             if count > 0 {
-                let order = Order {
+                let order = StageSpec {
                     index: 0,
                     name: "warm-up".into(),
                     load: Load::Concurrency { concurrency },
@@ -207,7 +198,7 @@ impl<S: Server> Run<'_, S> {
                     count: Some(count),
                     misses_allowed: usize::MAX,
                 };
-                records.extend(self.driver.drive(order).await.0);
+                records.extend(self.runner.drive(order).await.0);
             }
         }
         records
@@ -254,21 +245,22 @@ impl<S: Server> Run<'_, S> {
         self.most_served()
     }
 
-    /// A queue absorbs a short overload, so a rate that held may be more than was served.
+    /// The highest throughput of a stage that was on time. It is used in place of the rate offered,
+    /// because a queue can absorb a short overload.
     fn most_served(&self) -> Option<f64> {
         let stages = self.stages.iter().map(|stage| &stage.summary);
         let held = stages.filter(|summary| summary.holds(self.plan.on_time_share));
         held.map(Summary::per_second).reduce(f64::max)
     }
 
-    /// Returns whether the run may go on.
+    /// Runs one stage, and returns whether the run may go on.
     async fn stage(&mut self, load: Load, count: Option<usize>, misses_allowed: usize) -> bool {
-        let sender = self.driver.sender.clone();
+        let sender = self.runner.sender.clone();
         let Some(before) = (sender.stop.run_until_cancelled(sender.server.ledger())).await else {
             return false;
         };
         let opened = Instant::now();
-        let order = Order {
+        let order = StageSpec {
             index: self.stages.len(),
             name: load.describe(),
             load,
@@ -276,7 +268,7 @@ impl<S: Server> Run<'_, S> {
             count,
             misses_allowed,
         };
-        let (records, window) = self.driver.drive(order).await;
+        let (records, window) = self.runner.drive(order).await;
         let after = sender.server.ledger().await;
         let peak = after.as_ref().and_then(|reading| reading.peak_memory_bytes);
         self.peak_memory_bytes = self.peak_memory_bytes.max(peak);

@@ -2,58 +2,59 @@
 
 use std::time::Duration;
 
-use rand::{RngExt, rngs::StdRng};
-use serde::{Deserialize, Serialize};
-
 use super::Prices;
+use super::arrivals::Arrivals;
 use crate::Error;
 
-pub const MOST_REQUESTS: usize = 1_000_000;
-pub const MOST_IN_FLIGHT: usize = 10_000;
+pub(super) const MOST_REQUESTS: usize = 1_000_000;
+pub(super) const MOST_IN_FLIGHT: usize = 10_000;
 const MOST_STAGES: usize = 64;
 const LONGEST: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
+/// The settings of a load test.
 #[derive(Clone, Debug)]
 pub struct Plan {
-    /// The run's name in reports. If empty, the model's is taken.
+    /// The run's name in reports. If empty, the model's name is used.
     pub label: String,
+    /// The load of each stage.
     pub shape: Shape,
+    /// How requests are spaced in a stage that has a rate.
     pub arrivals: Arrivals,
-    /// For each stage. Without this or `duration`, the rows are divided among the stages.
+    /// How many requests each stage sends. Without this or `duration`, the rows are divided among
+    /// the stages.
     pub requests: Option<usize>,
     /// How long each stage goes on sending.
     pub duration: Option<Duration>,
     /// Requests sent first and not counted.
     pub warmup: usize,
+    /// The time within which a whole answer must arrive to be on time.
     pub deadline: Option<Duration>,
+    /// The time within which the first token must arrive (a limit on TTFT).
     pub first_token_deadline: Option<Duration>,
     /// Tells Drover the deadline, so that it can refuse or fall back in time.
     pub send_deadline: bool,
-    /// When a request is given up on; never before its deadline.
+    /// How long to wait before giving up on a request. The deadline applies if it is longer.
     pub timeout: Duration,
     /// The share of requests that must be on time for a sweep to go higher.
     pub on_time_share: f64,
+    /// The seed of the Poisson arrivals.
     pub seed: u64,
+    /// The prices from which costs are worked out.
     pub prices: Prices,
     /// How many equal machines are being measured.
     pub instances: u32,
 }
 
+/// The stages of a load test.
 #[derive(Clone, Debug)]
 pub enum Shape {
-    /// A stage for each of these, in requests a second.
+    /// Open loop: a stage for each of these rates, in requests a second.
     Rates(Vec<f64>),
-    /// A stage for each number of clients, who each send when their last answer has come.
+    /// Closed loop: a stage for each number of clients, who each send when their last answer has
+    /// come.
     Clients(Vec<usize>),
     /// Looks for the highest rate within the deadline, starting at this one.
     Sweep(f64),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Arrivals {
-    Poisson,
-    Constant,
 }
 
 impl Default for Plan {
@@ -121,19 +122,5 @@ impl Plan {
             streams || self.first_token_deadline.is_none(),
             "--first-token-deadline needs streams, so it cannot go with --no-stream",
         )
-    }
-}
-
-impl Arrivals {
-    /// Seconds from the start. Poisson arrivals, given their number, fall uniformly at random;
-    /// drawing them so keeps the bursts and makes the stage's mean rate exact.
-    pub(super) fn times(self, count: usize, rate: f64, rng: &mut StdRng) -> Vec<f64> {
-        let time = |index| match self {
-            Self::Constant => index as f64 / rate,
-            Self::Poisson => rng.random::<f64>() * count as f64 / rate,
-        };
-        let mut times: Vec<f64> = (0..count).map(time).collect();
-        times.sort_by(f64::total_cmp);
-        times
     }
 }

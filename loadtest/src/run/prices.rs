@@ -2,16 +2,18 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::results::{Bill, Cost, Ledger, Load, Record, Usage};
+use crate::results::{Bill, Cost, LedgerDelta, Load, Record, Usage};
 
-/// With none given, the cost comes from Drover's ledger if there is one.
+/// The prices of the server under test. If none is given, the cost comes from Drover's ledger.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Prices {
-    /// For all the machines that are measured.
+    /// The price of an hour, for all the measured machines together.
     pub hourly_usd: Option<f64>,
+    /// The price of a million prompt tokens.
     pub input_usd_per_million: Option<f64>,
-    /// By default as other input.
+    /// The price of a million cached prompt tokens, by default the same as for others.
     pub cached_usd_per_million: Option<f64>,
+    /// The price of a million generated tokens.
     pub output_usd_per_million: Option<f64>,
 }
 
@@ -24,13 +26,13 @@ impl Prices {
         (self.input_usd_per_million.or(self.output_usd_per_million)).is_some()
     }
 
-    /// `None` if any part of the cost is unknown.
+    /// A stage's cost, or `None` if any part of it is unknown.
     pub(super) fn bill(
         &self,
         load: Load,
         records: &[Record],
         window_seconds: f64,
-        ledger: Option<Ledger>,
+        ledger: Option<LedgerDelta>,
     ) -> Option<Bill> {
         // A fallback within the fleet runs on machines that are paid for already.
         let outside = records.iter().filter(|r| r.left_the_fleet()).count();
@@ -53,7 +55,8 @@ impl Prices {
             machines_usd: usd_a_second * window_seconds,
             metered_usd: parts.iter().fold(0.0, |sum, part| sum + part),
         };
-        // At a set rate the window does not depend on the requests; with clients, each lengthens it.
+        // Machine time is shared equally at a set rate. With a set number of clients each request
+        // lengthens the stage, so it is shared by latency.
         let weight = |record: &Record| match load {
             Load::Rate { .. } => 1.0,
             Load::Concurrency { .. } => record.latency_seconds.max(1e-9),

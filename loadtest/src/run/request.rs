@@ -1,5 +1,5 @@
-//! Sends one request and judges it. Every time counts from when it was due, not from when it
-//! was sent, so that a slow tester cannot hide a slow server.
+//! Sends one request and judges it. Every time counts from when it was due, not from when it was
+//! sent, so that a slow tester cannot hide a slow server (coordinated omission).
 
 use std::{sync::Arc, time::Duration};
 
@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// What all of a run's requests share.
-pub struct Sender<S> {
+pub(super) struct Sender<S> {
     pub server: S,
     pub plan: Plan,
     pub rules: Rules,
@@ -32,18 +32,18 @@ enum Ending {
 }
 
 impl<S: Server> Sender<S> {
-    /// Completes `record`, in which the caller has said which request this is.
-    pub async fn send(self: Arc<Self>, row: Row, due: Instant, record: Record) -> Record {
+    /// Sends a row, and fills in the rest of `record`, which says which request this is.
+    pub(super) async fn send(self: Arc<Self>, row: Row, due: Instant, record: Record) -> Record {
         let plan = &self.plan;
         let lag = due.elapsed();
         let time_left = (plan.deadline.filter(|_| plan.send_deadline))
             .map(|deadline| deadline.saturating_sub(lag));
-        let patience = plan.timeout.max(plan.deadline.unwrap_or_default());
+        let timeout = plan.timeout.max(plan.deadline.unwrap_or_default());
         let mut reply = Reply::default();
         let ending = tokio::select! {
             biased;
             () = self.server.ask(&row, time_left, &mut reply) => Ending::Replied,
-            () = sleep_until(due + patience) => Ending::TimedOut,
+            () = sleep_until(due + timeout) => Ending::TimedOut,
             () = self.stop.cancelled() => Ending::Stopped,
         };
         let latency = due.elapsed();
@@ -53,7 +53,7 @@ impl<S: Server> Sender<S> {
             || exceeds(first_token.unwrap_or(latency), plan.first_token_deadline);
         if ending == Ending::TimedOut || (ending == Ending::Stopped && is_late) {
             let waited = match ending {
-                Ending::TimedOut => format!("after {}", seconds(patience.as_secs_f64())),
+                Ending::TimedOut => format!("after {}", seconds(timeout.as_secs_f64())),
                 _ => "when the test was stopped".into(),
             };
             reply.error = Some(format!("no whole answer {waited}"));
@@ -66,7 +66,7 @@ impl<S: Server> Sender<S> {
             (Ending::Stopped, _) => Outcome::Interrupted,
             (_, Some(429 | 503)) => Outcome::Shed,
             (_, Some(504)) if time_left.is_some() => Outcome::Late,
-            // A stream has had its status by the time that the server gives up on it.
+            // A stream already has the status 200 when the server gives up on it.
             (_, Some(200)) if is_late && time_left.is_some() => Outcome::Late,
             _ if reply.error.is_some() => Outcome::Failed,
             _ if is_late => Outcome::Late,

@@ -13,11 +13,8 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{
-    Progress,
-    plan::{MOST_IN_FLIGHT, MOST_REQUESTS},
-    request::Sender,
-};
+use super::plan::{MOST_IN_FLIGHT, MOST_REQUESTS};
+use super::request::Sender;
 use crate::{
     Dataset,
     client::Server,
@@ -25,19 +22,36 @@ use crate::{
     results::{Load, Outcome, Record},
 };
 
-pub struct Order {
+/// How far the present stage has come.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The stage's name, such as `60/min` or `warm-up`.
+    pub stage: String,
+    /// How many requests it will send, or `None` if clients send for a set time.
+    pub planned: Option<usize>,
+    /// How many it has sent.
+    pub sent: usize,
+    /// How many have ended, in any way.
+    pub finished: usize,
+    /// How many were on time, uncut and right.
+    pub accepted: usize,
+}
+
+/// What one stage sends.
+pub(super) struct StageSpec {
     pub index: usize,
     pub name: String,
     pub load: Load,
     pub first_turn: usize,
-    /// Without one, clients send for the plan's duration.
+    /// How many requests to send. If `None`, clients send for the plan's duration.
     pub count: Option<usize>,
     /// Sending stops once more than this many were not on time.
     pub misses_allowed: usize,
 }
 
-/// What is remembered from one stage to the next.
-pub struct Driver<'a, S> {
+/// Runs stages, and keeps what carries over from one to the next.
+pub(super) struct StageRunner<'a, S> {
     pub sender: Arc<Sender<S>>,
     dataset: &'a Dataset,
     report: &'a (dyn Fn(&Progress) + Sync),
@@ -47,8 +61,8 @@ pub struct Driver<'a, S> {
     is_warm: bool,
 }
 
-impl<'a, S: Server> Driver<'a, S> {
-    pub fn new(
+impl<'a, S: Server> StageRunner<'a, S> {
+    pub(super) fn new(
         sender: Sender<S>,
         dataset: &'a Dataset,
         report: &'a (dyn Fn(&Progress) + Sync),
@@ -64,7 +78,8 @@ impl<'a, S: Server> Driver<'a, S> {
         }
     }
 
-    /// With a fresh cache, each pass through the rows is set apart from the one before it too.
+    /// The row for a turn, with its index. With a fresh cache, each pass through the rows has its
+    /// own tag.
     fn row(&self, turn: usize) -> (usize, Row) {
         let (index, row) = self.dataset.row(turn);
         let mut row = row.into_owned();
@@ -76,22 +91,22 @@ impl<'a, S: Server> Driver<'a, S> {
         (index, row)
     }
 
-    /// The records in the order sent, and the window in seconds.
-    pub async fn drive(&mut self, order: Order) -> (Vec<Record>, f64) {
+    /// Runs a stage. Returns its records in the order sent, and its length in seconds.
+    pub(super) async fn drive(&mut self, spec: StageSpec) -> (Vec<Record>, f64) {
         let sender = self.sender.clone();
-        let count = order.count.unwrap_or(MOST_REQUESTS);
+        let count = spec.count.unwrap_or(MOST_REQUESTS);
         // A rate's window is never shorter than its schedule, or the rate would seem higher.
-        let (times, width, least_window) = match order.load {
+        let (times, max_in_flight, least_window) = match spec.load {
             Load::Rate { rate, arrivals } => {
                 let times = arrivals.times(count, rate, &mut self.rng);
                 (times, MOST_IN_FLIGHT, count as f64 / rate)
             }
             Load::Concurrency { concurrency } => (Vec::new(), concurrency, 0.0),
         };
-        let time_limit = sender.plan.duration.filter(|_| order.count.is_none());
+        let time_limit = sender.plan.duration.filter(|_| spec.count.is_none());
         let mut progress = Progress {
-            stage: order.name,
-            planned: order.count,
+            stage: spec.name,
+            planned: spec.count,
             ..Progress::default()
         };
         let (mut records, mut misses) = (Vec::new(), 0);
@@ -101,7 +116,7 @@ impl<'a, S: Server> Driver<'a, S> {
         loop {
             (self.report)(&progress);
             let has_more = progress.sent < count
-                && misses <= order.misses_allowed
+                && misses <= spec.misses_allowed
                 && time_limit.is_none_or(|limit| start.elapsed() < limit)
                 && !sender.stop.is_cancelled();
             if !has_more && in_flight.is_empty() {
@@ -119,13 +134,13 @@ impl<'a, S: Server> Driver<'a, S> {
                     records.push((turn, record));
                 }
                 () = sender.stop.cancelled(), if has_more => {}
-                () = wait_for(due), if has_more && in_flight.len() < width => {
-                    let turn = order.first_turn + progress.sent;
+                () = wait_for(due), if has_more && in_flight.len() < max_in_flight => {
+                    let turn = spec.first_turn + progress.sent;
                     let (index, row) = self.row(turn);
                     let repeated = !self.seen.insert(self.hasher.hash_one(row.identity()));
                     let due = due.unwrap_or_else(Instant::now);
                     let record = Record {
-                        stage: order.index,
+                        stage: spec.index,
                         row: index,
                         scheduled_seconds: (due - start).as_secs_f64(),
                         warm: self.is_warm,
@@ -149,7 +164,8 @@ impl<'a, S: Server> Driver<'a, S> {
     }
 }
 
-/// Unlike a timer, this does not round a time that has passed up to the next millisecond.
+/// Waits until `time`, if that is in the future. A timer alone would round a time that has passed
+/// up to the next millisecond.
 async fn wait_for(time: Option<Instant>) {
     if let Some(time) = time.filter(|time| *time > Instant::now()) {
         sleep_until(time).await;

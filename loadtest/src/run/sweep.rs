@@ -5,7 +5,7 @@ const CLOSE_ENOUGH: f64 = 1.1;
 const MOST_STAGES: usize = 14;
 const MOST_HALVINGS: usize = 4;
 
-pub struct Sweep {
+pub(super) struct Sweep {
     start: f64,
     stages: usize,
     pub held: Option<f64>,
@@ -13,7 +13,7 @@ pub struct Sweep {
 }
 
 impl Sweep {
-    pub fn new(start: f64) -> Self {
+    pub(super) fn new(start: f64) -> Self {
         Self {
             start,
             stages: 0,
@@ -22,7 +22,7 @@ impl Sweep {
         }
     }
 
-    pub fn next_rate(&self) -> Option<f64> {
+    pub(super) fn next_rate(&self) -> Option<f64> {
         match (self.held, self.failed) {
             _ if self.stages == MOST_STAGES => None,
             (None, None) => Some(self.start),
@@ -34,7 +34,7 @@ impl Sweep {
         }
     }
 
-    pub fn learn(&mut self, rate: f64, held: bool) {
+    pub(super) fn learn(&mut self, rate: f64, held: bool) {
         self.stages += 1;
         match held {
             true => self.held = Some(rate),

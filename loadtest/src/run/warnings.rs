@@ -23,7 +23,7 @@ pub(super) fn about(results: &Results, dataset: &Dataset) -> Vec<String> {
 }
 
 /// A sentence for each reason why a fallback was due and gave no answer.
-pub fn skipped_fallbacks(results: &Results) -> Vec<String> {
+pub(crate) fn skipped_fallbacks(results: &Results) -> Vec<String> {
     let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
     let skipped = results.requests.iter().filter(|record| !record.fell_back());
     for fallback in skipped.filter_map(|record| record.fallback.as_ref()) {
@@ -48,7 +48,8 @@ pub fn skipped_fallbacks(results: &Results) -> Vec<String> {
     counts.into_iter().map(sentence).collect()
 }
 
-/// The ledger divides a worker's price among its models, but a model alone would pay it all.
+/// Warns if the model shares a worker. The ledger divides a worker's price among its models, but a
+/// model alone would pay it all.
 pub(super) fn shared_workers(results: &Results, workers: &[Worker]) -> Option<String> {
     let used = (results.ledger_models.as_ref()).filter(|_| results.is_priced_by_ledger())?;
     let others: BTreeSet<&String> = (workers.iter())
@@ -104,7 +105,7 @@ fn cache(results: &Results) -> Option<String> {
     });
     let records = || results.warmup.iter().chain(&results.requests);
     let usages: Vec<Usage> = records().filter_map(|record| record.usage).collect();
-    // In an empty cache some request must be the first, and find little.
+    // With an empty cache, at least the first request would have found little.
     let is_mostly_cached = |usage: &Usage| usage.cached_tokens > usage.prompt_tokens / 2;
     let was_warm = !usages.is_empty() && usages.iter().all(is_mostly_cached);
     let all = counted(results.requests.len(), "request");
@@ -129,7 +130,7 @@ fn cache(results: &Results) -> Option<String> {
     ))
 }
 
-/// For a server that refuses the salt, or does not say what it found in its cache.
+/// Warns of a server that refuses `cache_salt`, or does not report its cached tokens.
 fn unconfirmed_salt(results: &Results, usages: &[Usage]) -> Option<String> {
     (results.settings.fresh_cache).filter(|way| *way == FreshCache::Salt)?;
     let mut errors = results.requests.iter().filter_map(|r| r.error.as_deref());
@@ -145,7 +146,7 @@ fn unconfirmed_salt(results: &Results, usages: &[Usage]) -> Option<String> {
     ))
 }
 
-/// `contains` takes an answer that lists every label as right.
+/// Warns of answers that name several labels, which `contains` takes as right.
 fn hedging(results: &Results, dataset: &Dataset) -> Option<String> {
     let labels = dataset.labels.as_ref()?;
     let hedges =

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 const ORDERS: usize = 6;
 const BETA_SQUARED: f64 = 4.0;
 
-/// From 0 to 100.
-pub fn chrf(answer: &str, reference: &str) -> f64 {
+/// The chrF score of `answer`, from 0 to 100.
+pub(super) fn chrf(answer: &str, reference: &str) -> f64 {
     let (answer, reference) = (without_spaces(answer), without_spaces(reference));
     let orders = ORDERS.min(answer.len()).min(reference.len());
     let (mut precision, mut recall) = (0.0, 0.0);

@@ -8,19 +8,21 @@ use super::{Check, Rules, field, scalar};
 
 const MOST_LABELS: usize = 1000;
 const LONGEST_LABEL_BYTES: usize = 200;
-/// More values than this are labels only if they repeat, unlike the answers to a quiz.
+/// Up to this many distinct expected values are labels. More are labels only if they repeat, unlike
+/// the answers to a quiz.
 const FEW_LABELS: usize = 8;
 
 #[derive(Clone, Debug)]
-pub struct LabelSet {
+pub(crate) struct LabelSet {
     rules: Rules,
     /// Each label as it was first written, by the form in which answers are compared.
     names: BTreeMap<String, String>,
 }
 
 impl LabelSet {
-    /// `None` unless every row that is scored expects one of a small set of values.
-    pub fn of<'a>(rows: impl Iterator<Item = &'a [Check]>, rules: Rules) -> Option<Self> {
+    /// The dataset's labels, or `None` unless every scored row expects one of a small set of
+    /// values.
+    pub(crate) fn of<'a>(rows: impl Iterator<Item = &'a [Check]>, rules: Rules) -> Option<Self> {
         let (mut names, mut scored) = (BTreeMap::new(), 0);
         for checks in rows.filter(|checks| !checks.is_empty()) {
             let [check] = checks else { return None };
@@ -34,12 +36,12 @@ impl LabelSet {
             .then_some(Self { rules, names })
     }
 
-    pub fn expected(&self, checks: &[Check]) -> Option<&str> {
+    pub(crate) fn expected(&self, checks: &[Check]) -> Option<&str> {
         self.name(&checks.first()?.label()?)
     }
 
     /// The label that a wrong answer gives in place of the expected one.
-    pub fn mistaken(&self, checks: &[Check], answer: &str) -> Option<&str> {
+    pub(crate) fn mistaken(&self, checks: &[Check], answer: &str) -> Option<&str> {
         let in_field = |name: &str| {
             let object: Map<String, Value> = serde_json::from_str(answer).ok()?;
             self.name(&scalar(field(&object, name))?)
@@ -54,7 +56,7 @@ impl LabelSet {
     }
 
     /// Whether the answer is scored by `contains`, and also holds a label that is not expected.
-    pub fn hedges(&self, checks: &[Check], answer: &str) -> bool {
+    pub(crate) fn hedges(&self, checks: &[Check], answer: &str) -> bool {
         matches!(checks, [Check::Contains(_)]) && self.first_other(checks, answer).is_some()
     }
 

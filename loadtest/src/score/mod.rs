@@ -10,31 +10,32 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use unicode_normalization::UnicodeNormalization;
 
-pub use self::labels::LabelSet;
+pub(crate) use self::labels::LabelSet;
 
-/// Settings that apply to every row.
+/// The scoring settings, which apply to every row.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Rules {
+pub(crate) struct Rules {
     pub ignore_case: bool,
     pub min_chrf: f64,
 }
 
+/// One test of an answer.
 #[derive(Clone, Debug)]
-pub enum Check {
-    /// One of these.
+pub(crate) enum Check {
+    /// The answer is one of these texts.
     Exact(Vec<String>),
-    /// All of these.
+    /// The answer contains all of these texts.
     Contains(Vec<String>),
     Pattern(Regex),
     Json(Map<String, Value>),
-    /// One JSON field, given by a table's cell, which has no type.
+    /// A JSON field's name and its expected value, from a table's cell, which has no type.
     Field(String, String),
-    /// The nearest of these references counts.
+    /// The answer's chrF against the nearest of these references is high enough.
     Chrf(Vec<String>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Score {
+pub(crate) struct Score {
     pub right: bool,
     /// The share of checks and JSON fields that held.
     pub fields: f64,
@@ -43,7 +44,7 @@ pub struct Score {
 
 impl Check {
     /// Reads a row's `expect`.
-    pub fn parse_all(expect: &Value, rules: Rules) -> Result<Vec<Self>, String> {
+    pub(crate) fn parse_all(expect: &Value, rules: Rules) -> Result<Vec<Self>, String> {
         match expect {
             Value::Null => Ok(Vec::new()),
             Value::String(_) => Ok(vec![Self::parse("exact", expect, rules)?]),
@@ -54,7 +55,7 @@ impl Check {
         }
     }
 
-    pub fn parse(kind: &str, value: &Value, rules: Rules) -> Result<Self, String> {
+    pub(crate) fn parse(kind: &str, value: &Value, rules: Rules) -> Result<Self, String> {
         let texts = || {
             let list = value.as_array();
             (list
@@ -88,7 +89,7 @@ impl Check {
     }
 
     /// The one value that is expected, if that is all that this asks.
-    pub fn label(&self) -> Option<Cow<'_, str>> {
+    pub(crate) fn label(&self) -> Option<Cow<'_, str>> {
         match self {
             Self::Exact(texts) => Some(texts[0].trim().into()),
             Self::Contains(texts) if texts.len() == 1 => Some(texts[0].as_str().into()),
@@ -102,8 +103,8 @@ impl Check {
         }
     }
 
-    /// Equal for checks that judge alike.
-    pub fn identity(&self) -> Value {
+    /// The check as JSON, which is equal for checks that judge alike.
+    pub(crate) fn identity(&self) -> Value {
         match self {
             Self::Exact(texts) => json!({"exact": texts}),
             Self::Contains(texts) => json!({"contains": texts}),
@@ -116,8 +117,8 @@ impl Check {
 }
 
 impl Rules {
-    /// `None` if nothing is expected.
-    pub fn score(self, checks: &[Check], answer: &str) -> Option<Score> {
+    /// Scores an answer, or returns `None` if nothing is expected.
+    pub(crate) fn score(self, checks: &[Check], answer: &str) -> Option<Score> {
         let answer = answer.trim();
         let folded = self.fold(answer);
         let object = || serde_json::from_str::<Map<String, Value>>(answer).ok();
@@ -182,7 +183,8 @@ impl Rules {
         }
     }
 
-    /// Texts that look the same are the same, whichever keyboard or program wrote them.
+    /// Normalizes a text for comparison, so that texts which look the same are equal whichever
+    /// keyboard or program wrote them.
     fn fold(self, text: &str) -> String {
         let text: String = text.replace('\u{a0}', " ").nfc().collect();
         match self.ignore_case {
@@ -191,8 +193,11 @@ impl Rules {
         }
     }
 
-    /// Two labels that are most likely one, typed in two ways that score differently.
-    pub fn near_twins<'a>(self, mut labels: impl Iterator<Item = &'a str>) -> Option<[&'a str; 2]> {
+    /// Finds two labels that are probably the same one, typed in two ways that score differently.
+    pub(crate) fn near_duplicates<'a>(
+        self,
+        mut labels: impl Iterator<Item = &'a str>,
+    ) -> Option<[&'a str; 2]> {
         let mut seen = HashMap::new();
         labels.find_map(|label| {
             let loose = label
@@ -206,8 +211,8 @@ impl Rules {
     }
 }
 
-/// An answer as `checks` would have it, or `None` if they do not spell one out.
-pub fn expected_answer(checks: &[Check]) -> Option<String> {
+/// An answer that meets `checks`, or `None` if they do not spell one out.
+pub(crate) fn expected_answer(checks: &[Check]) -> Option<String> {
     let (mut fields, mut contained) = (Map::new(), Vec::new());
     for check in checks {
         match check {
