@@ -72,7 +72,7 @@ pub(crate) fn shares(file: &Gguf) -> Vec<(TensorType, Share)> {
     shares
 }
 
-/// Such as `Q4_K_M`; for a file that does not say, its commonest tensor type.
+/// The file's quantization, such as `Q4_K_M`. If it does not say, its commonest tensor type.
 pub(crate) fn name(file: &Gguf) -> Option<String> {
     let number: Option<usize> = file.metadata().get("general.file_type").ok().flatten();
     let stated = number.and_then(|number| NAMES.get(number));

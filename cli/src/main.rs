@@ -10,18 +10,19 @@ mod file_type;
 mod flags;
 mod logging;
 mod malloc;
+mod runtime;
 mod secrets;
 mod shutdown;
 mod terminal;
 
 use std::env;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::flags::llama_server::Translation;
+use crate::runtime::block_on;
 
 /// Serves small quantized language models on CPUs, behind the OpenAI API
 #[derive(Parser)]
@@ -85,7 +86,8 @@ fn main() -> ExitCode {
     }
 }
 
-/// Exits on a mistake, and after `--help`.
+/// Parses the command line, in Drover's or llama-server's spelling. Exits on a mistake, and after
+/// `--help`.
 fn parse_command_line() -> (Cli, Translation) {
     let translation = Translation::new(&Cli::command(), env::args_os(), env::vars_os());
     let translation = translation.unwrap_or_else(|error| error.exit());
@@ -116,14 +118,6 @@ fn run(command: Command) -> Result<()> {
         Command::Perplexity(args) => commands::perplexity::run(args),
         Command::Completions(args) => commands::completions::run(args, Cli::command()),
     }
-}
-
-fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
-    let runtime = tokio::runtime::Runtime::new()?;
-    let result = runtime.block_on(work);
-    // A name lookup that hangs must not keep the process from exiting.
-    runtime.shutdown_timeout(Duration::from_secs(1));
-    result
 }
 
 #[test]

@@ -12,7 +12,8 @@ use rustix::process::{Resource, getrlimit};
 const VARIABLE: &str = "MALLOC_ARENA_MAX";
 const LIMIT_BYTES_PER_ARENA: u64 = 2 << 30;
 
-/// glibc reads the variable only at the start, so this replaces the process with one that has it.
+/// Sets `MALLOC_ARENA_MAX` under `ulimit -v`. glibc reads it only at the start, so this replaces
+/// the process with one that has it.
 pub(crate) fn limit_arenas() {
     if cfg!(all(target_os = "linux", target_env = "gnu"))
         && let Some(limit) = getrlimit(Resource::As).current

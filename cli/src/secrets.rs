@@ -29,7 +29,8 @@ pub(crate) fn read_secret(
     Ok(Some(text.trim().to_owned().into()))
 }
 
-/// TLS from a file of authorities, and the files of a certificate and its key. `None` with neither.
+/// A client's TLS settings, from a file of authorities and the files of a certificate and its key.
+/// Returns `None` if neither is given.
 pub(crate) fn client_tls(
     authorities: Option<&Path>,
     identity: Option<(&Path, &Path)>,

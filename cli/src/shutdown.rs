@@ -5,8 +5,8 @@ use std::process;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-/// Cancelled at the first signal, to begin a drain. A second signal ends the process at once. If
-/// something else cancels it, the first signal still leaves that drain alone.
+/// A token that the first signal cancels, to begin a drain. A second signal ends the process at
+/// once. If something else cancels the token, it still takes two signals to do that.
 pub(crate) fn on_signal() -> CancellationToken {
     let listen = |kind| signal(kind).expect("any process may handle these signals");
     let (mut interrupt, mut terminate) = (

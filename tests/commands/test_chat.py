@@ -159,7 +159,7 @@ def test_failures_name_their_cause(user, talker):
     assert "ended before the answer did" in user.refusal("chat", url, "Hi")
     assert "worker lost" in user.refusal("chat", url, "Hi")
     assert "there is no prompt" in user.refusal("chat", url)
-    assert "not UTF-8" in user.refusal("chat", url, piped=b"\xff\xfeH\0")
+    assert "not UTF-8" in user.refusal("chat", url, piped=b"caf\xc3\xa9 caf\xe9")
     assert "--threads is for a model that runs here" in user.refusal("chat", url, "Hi", "-t", 2)
     assert "cannot reach" in user.refusal("chat", f"http://127.0.0.1:{free_port()}", "Hi")
     talker.models = [{"id": "a"}, {"id": "b"}, {"id": "c", "capabilities": ["embedding"]}]

@@ -21,7 +21,7 @@ use crate::flags::models::ModelFlags;
 use crate::flags::price::PriceFlags;
 use crate::flags::sampling::SeedFlag;
 
-const LOOK_AGAIN: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 #[command(after_help = "--threads and the price are divided among the workers.")]
@@ -44,7 +44,8 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args) -> Result<()> {
     check_etcd()?;
-    // Held until the processes start, so that all three differ and a port in use is reported early.
+    // The ports are held until the processes start, so that all three differ and one in use is
+    // reported early.
     let ports = [reserve(args.port)?, reserve(0)?, reserve(0)?];
     let [(_, router), (_, etcd), (_, peer)] = ports;
     let flags = &args.models.flags;
@@ -53,7 +54,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
     let (settings, count) = (&args.models.settings, usize::from(args.workers));
     let folder = tempfile::Builder::new().prefix("drover-fleet-").tempdir();
     let folder = folder.context("cannot make a folder for etcd's data")?;
-    crate::block_on(async {
+    crate::runtime::block_on(async {
         let shutdown = crate::shutdown::on_signal();
         let mut children = Children::new(folder.path())?;
         drop(ports);
@@ -61,7 +62,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
         let supervise = async {
             while tokio::net::TcpStream::connect(etcd).await.is_err() {
                 children.check()?;
-                tokio::time::sleep(LOOK_AGAIN).await;
+                tokio::time::sleep(POLL_INTERVAL).await;
             }
             for index in 0..count {
                 let id = format!("worker-{}", index + 1);
@@ -83,12 +84,12 @@ pub(crate) fn run(args: Args) -> Result<()> {
                 let url = url.clone();
                 match tokio::task::spawn_blocking(move || models_once_ready(&url, count)).await? {
                     Some(models) => break models,
-                    None => tokio::time::sleep(LOOK_AGAIN).await,
+                    None => tokio::time::sleep(POLL_INTERVAL).await,
                 }
             };
             // A closed output is no reason to stop serving.
             let _ = io::stdout().write_all(welcome(&url, &models, &children).as_bytes());
-            outlast_losses(&mut children).await
+            supervise_children(&mut children).await
         };
         let outcome = shutdown.run_until_cancelled(supervise).await;
         children.stop().await;
@@ -96,11 +97,11 @@ pub(crate) fn run(args: Args) -> Result<()> {
     })
 }
 
-/// Returns only when so many processes have ended that the fleet cannot answer requests.
-async fn outlast_losses(children: &mut Children) -> Result<()> {
+/// Logs each process that ends. Returns an error once the fleet can no longer answer requests.
+async fn supervise_children(children: &mut Children) -> Result<()> {
     loop {
         let Some((name, status)) = children.take_ended() else {
-            tokio::time::sleep(LOOK_AGAIN).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
             continue;
         };
         ensure!(name != "router", "the router has ended ({status})");
@@ -147,7 +148,7 @@ fn share(total: usize, count: usize, index: usize) -> usize {
     (total / count + usize::from(index < total % count)).max(1)
 }
 
-/// A command that does not inherit settings meant for another server.
+/// Removes the variables for which `is_meant` is true from the command's environment.
 fn without_variables(mut command: Command, is_meant: impl Fn(&str) -> bool) -> Command {
     for (name, _) in env::vars_os() {
         if is_meant(&name.to_string_lossy()) {
@@ -174,7 +175,8 @@ fn etcd_command(client: SocketAddr, peer: SocketAddr) -> Command {
     etcd
 }
 
-/// The settings travel as variables, which keeps a token off the command line.
+/// The command for a `drover` child process. Its settings are passed as environment variables,
+/// which keeps a token off the command line.
 fn drover(role: &str, etcd: SocketAddr, settings: &Settings) -> Result<Command> {
     let program = env::current_exe().context("cannot find this program's own file")?;
     let is_ours = |name: &str| name.starts_with("DROVER_") || llama_server::is_variable(name);

@@ -1,9 +1,8 @@
 //! `drover perplexity`, by llama-perplexity's method: the text is cut into chunks, and the second
 //! half of each is scored.
 
-use std::fs;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use drover_engine::gguf::Gguf;
@@ -15,9 +14,12 @@ use indicatif::{ProgressBar, ProgressStyle};
 use crate::flags::compute::ComputeFlags;
 use crate::flags::source::SourceFlags;
 
+/// Far more text than a CPU can score.
+const MAX_TEXT_MIB: u64 = 4 << 10;
+
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A UTF-8 text
+    /// A text file
     #[arg(short, long, env = "DROVER_FILE")]
     file: PathBuf,
 
@@ -44,7 +46,10 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
-    let text = read(&args.file).with_context(|| args.file.display().to_string())?;
+    let text = drover_common::text::read(&args.file, MAX_TEXT_MIB);
+    let text = text
+        .with_context(|| args.file.display().to_string())?
+        .contents;
     let cpu = Cpu::new(args.compute.claim_cores()?, args.compute.engine.kernels())?;
     let path = args.source.fetch()?.path;
     let (file, named) = (Gguf::open(&path)?, || path.display().to_string());
@@ -103,12 +108,6 @@ pub(crate) fn run(args: Args) -> Result<()> {
         io::stdout(),
         "Final estimate: PPL = {perplexity:.4} +/- {error:.5}"
     )?)
-}
-
-fn read(path: &Path) -> Result<String> {
-    let text =
-        String::from_utf8(fs::read(path)?).context("it is not UTF-8 text; save it as UTF-8")?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 #[derive(Default)]

@@ -20,7 +20,7 @@ pub(crate) struct Args {
     hf_token: Option<String>,
 }
 
-/// Prints each model's name, as `drover list` has it.
+/// Downloads each model, and prints its name as `drover list` has it.
 pub(crate) fn run(args: Args) -> Result<()> {
     let specs = args.models.iter().map(|name| spec(name).map(Some));
     let mut specs = specs.collect::<Result<Vec<_>>>()?;

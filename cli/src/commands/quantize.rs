@@ -126,7 +126,7 @@ fn best_within(budget: u64, context: usize, input: &Path) -> anyhow::Result<Pres
     let (preset, needs) = fitting
         .or_else(smallest)
         .context("there is no quantization")?;
-    let account = format!(
+    let breakdown = format!(
         "{preset} needs {}: {} of weights, {} for a context of {context} tokens and {} to work in",
         HumanBytes(needs.total(context)),
         HumanBytes(needs.weights),
@@ -134,9 +134,9 @@ fn best_within(budget: u64, context: usize, input: &Path) -> anyhow::Result<Pres
         HumanBytes(needs.working),
     );
     if fitting.is_none() {
-        bail!("nothing fits in {}; even {account}", HumanBytes(budget));
+        bail!("nothing fits in {}; even {breakdown}", HumanBytes(budget));
     }
-    tracing::info!("{account}");
+    tracing::info!("{breakdown}");
     Ok(*preset)
 }
 

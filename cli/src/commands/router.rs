@@ -145,7 +145,7 @@ impl Args {
         Ok(discovery)
     }
 
-    /// Flags override the file.
+    /// The fleet's options, from the configuration file and the flags. Flags override the file.
     fn options(&self, config: &Config, hourly_usd: Option<f64>) -> Result<FleetOptions> {
         let mut options = config.fleet_options()?;
         options.hourly_usd = hourly_usd;

@@ -45,7 +45,7 @@ pub(crate) fn run(mut args: Args) -> Result<()> {
     // The router has no price of its own: the machine is counted once, as the worker.
     options.id = "local".into();
     let worker = Worker::new(options)?;
-    crate::block_on(async {
+    crate::runtime::block_on(async {
         let shutdown = crate::shutdown::on_signal();
         let (server, mut reloads) = args.http.bind().await?;
         let fleet = Fleet::single(worker.local_channel(), fleet_options);

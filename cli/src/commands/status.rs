@@ -46,7 +46,7 @@ impl Args {
             .with_context(|| format!("cannot get {url}"))?;
         let unreadable = || format!("{url} did not answer as a Drover router does");
         if self.json {
-            // Not through `Status`, which would drop a later router's fields.
+            // The JSON is not parsed as `Status`, which would drop the fields of a newer router.
             let value: serde_json::Value = serde_json::from_slice(&body)
                 .ok()
                 .with_context(unreadable)?;

@@ -116,7 +116,7 @@ struct SecurityFlags {
 pub(crate) fn run(args: Args) -> Result<()> {
     let (etcd, security) = (args.etcd.settings()?, args.security.read()?);
     let mut options = args.models.worker_options(&args.models.config()?)?;
-    crate::block_on(async {
+    crate::runtime::block_on(async {
         let listener = listen(&args.host, args.port).await?;
         let local = listener.local_addr()?;
         let registry = etcd

@@ -15,7 +15,7 @@ use super::Config;
 pub(crate) struct Reloads(Vec<Box<dyn Fn() + Send>>);
 
 impl Reloads {
-    /// `reload` reads `what` from `path`, and must change nothing if it fails.
+    /// Adds a step in which `reload` reads `what` from `path`. It must change nothing if it fails.
     pub(crate) fn add(
         &mut self,
         what: &'static str,
@@ -43,7 +43,7 @@ impl Reloads {
         });
     }
 
-    /// Files that cannot be reloaded. Whoever changed one is told so, and not left to assume it was.
+    /// Adds a warning for each of these files that has changed, since they cannot be reloaded.
     pub(crate) fn warn_of_changes<'a>(&mut self, paths: impl IntoIterator<Item = &'a PathBuf>) {
         for path in paths {
             let (in_use, path) = (read_regular(path), path.clone());

@@ -86,7 +86,8 @@ impl UpstreamConfig {
                 let problem = "give `api_key_env` or `api_key_file`, not both";
                 (file.span(), Err(problem.to_owned()))
             }
-            // Not quoted: it may be the key itself, written there by mistake.
+            // The error does not quote the name, which may be the key itself, written there by
+            // mistake.
             (Some(variable), None) => {
                 let unset = |_| "no environment variable of that name is set".to_owned();
                 (variable.span(), env::var(variable.get_ref()).map_err(unset))

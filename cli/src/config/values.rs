@@ -40,7 +40,7 @@ fn number<'de, D: Deserializer<'de>>(
 
 pub(crate) fn pattern<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Regex>, D::Error> {
     let pattern = Regex::new(&String::deserialize(value)?).map_err(|error| {
-        // The lines before the last one draw the place of the fault.
+        // Only the last line has the cause. Those before it point at the place in the pattern.
         let error = error.to_string();
         let cause = error.lines().last().unwrap_or_default();
         let cause = cause.trim_start_matches("error: ");

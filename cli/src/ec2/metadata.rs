@@ -21,7 +21,7 @@ pub(crate) struct Metadata {
 }
 
 pub(crate) struct Instance {
-    /// Such as `c8g.xlarge`.
+    /// The instance type, such as `c8g.xlarge`.
     pub kind: String,
     pub region: String,
     pub is_spot: bool,
@@ -35,7 +35,7 @@ struct SpotAction {
 
 impl Metadata {
     pub(crate) fn new(url: &str) -> Self {
-        // A proxy would answer for its own instance, and neither it nor another host gets the token.
+        // No proxy is used: it would answer for its own instance, and would see the token.
         let config = drover_common::http::blocking_client()
             .proxy(None)
             .timeout_global(Some(TIMEOUT));
@@ -46,7 +46,8 @@ impl Metadata {
         }
     }
 
-    /// Tries again twice, since the service throttles.
+    /// Reads this instance's type, region and market. It retries twice, since the service
+    /// throttles.
     pub(crate) fn instance(&mut self) -> Result<Instance> {
         for wait in RETRY_AFTER {
             match self.read_instance() {
@@ -57,7 +58,8 @@ impl Metadata {
         self.read_instance()
     }
 
-    /// Says why the instance is about to end, if it is. A failure of one item does not hide the other.
+    /// The reason why the instance is about to end, if it is. If one of the two sources fails, the
+    /// other is still read.
     pub(crate) fn notice(&mut self) -> Result<Option<String>> {
         match self.spot_notice() {
             Ok(None) => self.scaling_notice(),
@@ -105,7 +107,7 @@ impl Metadata {
         Ok(text)
     }
 
-    /// `None` if the item does not exist.
+    /// Reads a metadata item, or `None` if it does not exist.
     fn get(&mut self, item: &str) -> Result<Option<String>> {
         let read = |this: &mut Self| {
             let mut reply = this.request(item)?;
@@ -129,7 +131,7 @@ impl Metadata {
         let request = self
             .agent
             .get(format!("{}/latest/meta-data/{item}", self.url));
-        // A token is kept only while it gets replies, since it may be why a request failed.
+        // The token is kept only if the request gets a reply, since it may be why a request failed.
         let reply = request.header("x-aws-ec2-metadata-token", &token).call()?;
         self.token = Some(token);
         Ok(reply)

@@ -29,13 +29,14 @@ pub(crate) struct Ec2Flags {
 }
 
 impl Ec2Flags {
-    /// `None` without `--ec2`.
+    /// A client of the metadata service, or `None` without `--ec2`.
     pub(crate) fn metadata(&self) -> Option<Metadata> {
         self.ec2.then(|| Metadata::new(&self.ec2_metadata_url))
     }
 }
 
-/// Watches for a notice that the instance is to be ended. Trouble in asking is never taken for one.
+/// Cancels `shutdown` when EC2 gives notice that the instance will end. A failure to ask is never
+/// taken for a notice.
 pub(crate) fn cancel_on_notice(mut metadata: Metadata, shutdown: CancellationToken) -> Result<()> {
     let watch = move || {
         let mut was_failing = false;

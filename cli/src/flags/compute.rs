@@ -121,7 +121,7 @@ impl ComputeFlags {
     }
 }
 
-/// Zero or less asks for the default, as in llama.cpp.
+/// The number of compute threads to use. Zero or less asks for the default, as in llama.cpp.
 pub(crate) fn thread_count(asked: Option<i32>) -> usize {
     let usable = host::usable_cores();
     match asked.and_then(|threads| usize::try_from(threads).ok()) {

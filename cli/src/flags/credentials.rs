@@ -70,7 +70,8 @@ impl CredentialFlags {
     }
 
     fn add_keys(&self, options: &mut ApiOptions) -> Result<()> {
-        // An empty key is an error: it is most likely an unset variable, not a wish for none.
+        // An empty key is an error. It most likely comes from an unset variable, and must not open
+        // the server.
         for key in &self.api_key {
             (options.add_api_key(key.expose().trim())).context("--api-key")?;
         }
@@ -82,7 +83,7 @@ impl CredentialFlags {
         let mut keys = lines
             .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
             .peekable();
-        // Beside --api-key, emptying the file is how its last key is withdrawn.
+        // If --api-key is given too, the file may be empty: that is how its last key is withdrawn.
         let has_keys = keys.peek().is_some() || !self.api_key.is_empty();
         ensure!(has_keys, "{name} holds no API key");
         keys.try_for_each(|(number, key)| {

@@ -143,7 +143,7 @@ pub(crate) struct HttpServer {
 }
 
 impl HttpFlags {
-    /// Also returns the steps that reload its files.
+    /// Binds the listeners and reads the files. Also returns the steps that reload those files.
     pub(crate) async fn bind(&self) -> Result<(HttpServer, Reloads)> {
         let mut options = self.options()?;
         let reloads = self.credentials.apply(&mut options)?;
@@ -188,7 +188,7 @@ impl HttpFlags {
         options.idle_timeout = self.idle_timeout;
         options.drain_delay = self.drain_delay;
         options.seed = self.seed.seed();
-        // llama-server's word for the origins that are always allowed here.
+        // `localhost` is llama-server's word for the origins that Drover always allows.
         let is_needed = |origin: &&String| !matches!(origin.trim(), "" | "localhost");
         for origin in self.cors_origins.iter().filter(is_needed) {
             options.allow_origin(origin).context("--cors-origins")?;
@@ -292,7 +292,7 @@ fn is_exposed(address: SocketAddr) -> bool {
     !address.ip().to_canonical().is_loopback()
 }
 
-/// The usual soft limit of 1,024 open files is below the default number of connections.
+/// Raises the limit on open files. The usual 1,024 is below the default number of connections.
 fn raise_file_limit(connections: usize) {
     let Rlimit {
         current: Some(current),

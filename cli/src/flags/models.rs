@@ -102,7 +102,8 @@ impl ModelFlags {
             .unwrap_or_default())
     }
 
-    /// Pins the process and fetches the models, so it comes before any thread is started.
+    /// Makes the worker's options, and fetches its models. It pins the process to its cores, so it
+    /// must come before any thread starts.
     pub(crate) fn worker_options(&self, config: &Config) -> Result<WorkerOptions> {
         let chat_template = self.template.source()?;
         let (started, hourly_usd) = (std::time::Instant::now(), self.price.hourly_usd()?);
@@ -116,7 +117,8 @@ impl ModelFlags {
         Ok(options)
     }
 
-    /// A model named by flags is the only one; an entry under one of its names still applies to it.
+    /// The models to serve. A model that flags name is the only one, though a `[[model]]` table
+    /// under one of its names still applies to it.
     fn models(&self, config: &Config) -> Result<Vec<ModelOptions>> {
         let listed: Vec<_> = config
             .models
@@ -219,7 +221,7 @@ impl ModelFlags {
     }
 }
 
-/// `K`, `M` and `G` alone are binary, as in Docker; `KB`, `MB` and `GB` are decimal.
+/// Parses a size. `K`, `M` and `G` alone are binary, as in Docker; `KB`, `MB` and `GB` are decimal.
 pub(crate) fn bytes(text: &str) -> Result<u64> {
     let text = text.trim().to_ascii_lowercase();
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));

@@ -145,7 +145,8 @@ impl PriceFlags {
         }
     }
 
-    /// Auto Scaling may pick a type that nobody priced. That instance should still serve.
+    /// The price of this EC2 instance. An unknown type is only a warning, since Auto Scaling may
+    /// pick one that nobody priced, and it should still serve.
     fn look_up_this_instance(&self, mut metadata: Metadata) -> Result<Option<f64>> {
         let table = self.table()?;
         let instance = metadata.instance().context("--ec2 found no instance")?;
@@ -221,7 +222,8 @@ impl Table {
     }
 }
 
-/// Without quotes, TOML reads `c8g.xlarge` as a key in the table `c8g`.
+/// Adds a price to the table. It also takes nested tables, because without quotes TOML reads
+/// `c8g.xlarge` as a key in the table `c8g`.
 fn add_price(prices: &mut BTreeMap<String, f64>, name: &str, value: &Value) -> Result<(), String> {
     let price = match value {
         Value::Table(sizes) => {

@@ -1,4 +1,4 @@
-//! How tokens are drawn, for requests that do not say.
+//! Default sampling parameters, for requests that leave them out.
 
 use std::ops::RangeInclusive;
 
@@ -106,7 +106,7 @@ pub(crate) struct SeedFlag {
 
 impl SeedFlag {
     pub(crate) fn seed(&self) -> Option<u64> {
-        // llama.cpp also prints its -1 as an unsigned number.
+        // llama.cpp prints its -1 as 4294967295, so that means a random seed too.
         let seed = self.seed.filter(|&seed| seed != i64::from(u32::MAX));
         seed?.try_into().ok()
     }
@@ -149,7 +149,7 @@ impl SamplingFlags {
         self.n_predict?.try_into().ok()
     }
 
-    /// As in llama.cpp, `none` clears the list so far.
+    /// The DRY sequence breakers. As in llama.cpp, `none` clears the list so far.
     fn breakers(&self) -> Option<Vec<String>> {
         let given = Some(&self.dry_sequence_breaker).filter(|all| !all.is_empty())?;
         let kept = given.rsplit(|breaker| breaker == "none").next()?;
@@ -198,7 +198,7 @@ fn base(text: &str) -> Result<f32> {
     number(text, 1.0..=f32::MAX).context("expected a number, 1 or more")
 }
 
-/// A negative count means all tokens too.
+/// Parses top-k. A negative count means all tokens, as zero does.
 fn top_k(text: &str) -> Result<u32> {
     Ok(text.parse::<i64>()?.max(0).try_into()?)
 }

@@ -54,7 +54,7 @@ pub(crate) struct ModelFile {
 }
 
 impl SourceFlags {
-    /// Takes a file, or a model that may have to be downloaded, in place of the flags' own.
+    /// Replaces the flags' model with `name`, which may be a file or a repository.
     pub(crate) fn choose(&mut self, name: &Path) -> Result<()> {
         (self.model, self.hf_repo) = match ModelLocation::find(name)? {
             ModelLocation::File(path) => (Some(path), None),

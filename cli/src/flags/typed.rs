@@ -7,7 +7,7 @@ use clap::{ArgMatches, Args, Command, FromArgMatches, Id};
 pub(crate) struct Typed(Vec<Id>);
 
 impl Typed {
-    /// `id` is the name of the flag's field.
+    /// Whether a flag was typed. `id` is the name of the flag's field.
     pub(crate) fn has(&self, id: &str) -> bool {
         self.0.iter().any(|typed| typed == id)
     }

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value};
 
 use super::{
-    Dataset, DatasetOptions, Endpoint, Format, FreshCache, Lengths, Row, RowSource, contents::{Contents, FileError},
+    Dataset, DatasetOptions, Endpoint, Format, FreshCache, Lengths, Row, RowSource,
+    contents::{Contents, FileError},
     digest::{self, digest},
     few_shot::FewShot,
     fresh_cache::SALT_FIELD,
@@ -220,7 +221,8 @@ impl DatasetBuilder {
         }
         let format = (options.format).unwrap_or_else(|| Format::of(path, &text, options));
         let endpoint = self.endpoint.unwrap_or_default();
-        let prompt = |column| Prompt::new(options, body, endpoint, column).map_err(FileError::whole);
+        let prompt =
+            |column| Prompt::new(options, body, endpoint, column).map_err(FileError::whole);
         let mut contents = match format {
             Format::Csv => table::read(&text, &prompt("prompt")?, options)?,
             _ if !options.expect.is_empty() => {

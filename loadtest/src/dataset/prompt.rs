@@ -10,7 +10,7 @@ use super::{Endpoint, Row};
 const CHAT_TEMPLATE: &str = "chat_template";
 
 #[derive(Debug, Default)]
-pub struct Prompt {
+pub(super) struct Prompt {
     /// Where a row goes unless it names a route itself.
     pub endpoint: Endpoint,
     /// The template of the user's message, or `None` if `body` has the messages.
@@ -51,7 +51,7 @@ impl Prompt {
     }
 
     /// A prompt for rows that bring their own text. Refuses a template that names a column.
-    pub fn fixed(
+    pub(super) fn fixed(
         options: &DatasetOptions,
         body: &Map<String, Value>,
         endpoint: Endpoint,
@@ -100,7 +100,7 @@ impl Prompt {
     }
 
     /// A request of one text from the user, which is no template.
-    pub fn plain(&self, index: usize, text: &str) -> Row {
+    pub(super) fn plain(&self, index: usize, text: &str) -> Row {
         self.request(index, text, &|_| "")
     }
 

@@ -77,12 +77,12 @@ impl Row {
     }
 
     /// Whether the answer is scored as a JSON object.
-    pub fn expects_json(&self) -> bool {
+    pub(crate) fn expects_json(&self) -> bool {
         (self.checks.iter()).any(|check| matches!(check, Check::Json(_) | Check::Field(..)))
     }
 
     /// Whether the row sets `ignore_eos`, so that reaching its token limit is not being cut.
-    pub fn runs_to_length(&self) -> bool {
+    pub(crate) fn runs_to_length(&self) -> bool {
         self.body.get("ignore_eos") == Some(&Value::Bool(true))
     }
 

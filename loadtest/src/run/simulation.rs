@@ -20,7 +20,7 @@ type Script = Box<dyn Fn(usize, &mut Reply) -> u64 + Send + Sync>;
 
 /// Serves row `n` by its script, which gives the milliseconds that it takes. The first token
 /// comes half way. Its ledger, if it has one, runs at a cent a second.
-pub struct Simulation {
+pub(crate) struct Simulation {
     slots: Semaphore,
     script: Script,
     asked: AtomicUsize,
@@ -28,7 +28,7 @@ pub struct Simulation {
 }
 
 impl Simulation {
-    pub fn new(
+    pub(crate) fn new(
         slots: usize,
         script: impl Fn(usize, &mut Reply) -> u64 + Send + Sync + 'static,
     ) -> Self {
@@ -40,17 +40,22 @@ impl Simulation {
         }
     }
 
-    pub fn with_ledger(mut self) -> Self {
+    pub(crate) fn with_ledger(mut self) -> Self {
         self.ledger_since = Some(Instant::now());
         self
     }
 
     /// Every row expects "yes", which is also the answer unless the script changes it.
-    pub async fn run(self, rows: usize, plan: &Plan) -> Results {
+    pub(crate) async fn run(self, rows: usize, plan: &Plan) -> Results {
         self.run_until(rows, plan, CancellationToken::new()).await
     }
 
-    pub async fn run_until(self, rows: usize, plan: &Plan, stop: CancellationToken) -> Results {
+    pub(crate) async fn run_until(
+        self,
+        rows: usize,
+        plan: &Plan,
+        stop: CancellationToken,
+    ) -> Results {
         let mut text = String::new();
         for row in 0..rows {
             writeln!(text, r#"{{"prompt": "p", "n": {row}, "expect": "yes"}}"#).unwrap();
@@ -107,12 +112,12 @@ impl Server for Simulation {
 }
 
 #[track_caller]
-pub fn assert_near(found: f64, wanted: f64) {
+pub(crate) fn assert_near(found: f64, wanted: f64) {
     assert!((found / wanted - 1.0).abs() < 1e-9, "{found}, not {wanted}");
 }
 
 /// At $3.60 an hour, a second costs a tenth of a cent.
-pub fn plan(shape: Shape) -> Plan {
+pub(crate) fn plan(shape: Shape) -> Plan {
     Plan {
         shape,
         arrivals: Arrivals::Constant,

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 /// A gain below this is within a benchmark's noise, and not worth a core.
 const WORTHWHILE_GAIN: f64 = 1.05;
 
-/// The fewest threads that are about as fast as any, from each test's threads and rate. Counts
-/// above `usable` are passed over, as serving would lower them.
+/// Recommends the fewest threads that are about as fast as any count. `rates` holds each test's
+/// threads and tokens a second. Counts above `usable` are left out, as serving would lower them.
 pub(crate) fn recommend(rates: &[(usize, f64)], usable: usize) -> Option<String> {
     let mut logarithms = BTreeMap::<_, Vec<_>>::new();
     for &(threads, rate) in rates {

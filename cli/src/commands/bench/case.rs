@@ -18,7 +18,7 @@ impl Test {
         self.depth + self.prompt + self.generated
     }
 
-    /// As in llama-bench, the tokens are random, and nothing is sampled.
+    /// Times each repetition. As in llama-bench, the tokens are random, and nothing is sampled.
     pub(crate) fn time(self, model: &Model, cpu: &Cpu, repetitions: u32) -> Result<Vec<Duration>> {
         let random = |len| {
             (0..len)

@@ -37,7 +37,7 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    /// Without `model`, takes the server's only one that can chat.
+    /// Lists the server's models and chooses one: `model`, or else the only one that can chat.
     pub(crate) async fn connect(
         url: &str,
         key: Option<String>,
@@ -48,7 +48,8 @@ impl Client {
         let base = base.context("the URL")?;
         let http = http::client(base.url(), &[])
             .connect_timeout(LOOKUP_TIMEOUT)
-            // Servers close idle connections, and a person is slow enough to race with that.
+            // No connection is kept, since a server may close an idle one just as the user sends a
+            // message.
             .pool_max_idle_per_host(0)
             .build()?;
         let mut client = Self {
@@ -97,7 +98,7 @@ impl Client {
         Ok(models.filter(may_chat).cloned().collect())
     }
 
-    /// Fails with [`TooLong`] if the messages do not fit the context.
+    /// Sends the conversation. Fails with [`TooLong`] if the messages do not fit the context.
     pub(crate) async fn ask(&self, messages: Vec<Value>) -> Result<Chunks> {
         let mut body = self.fields.clone();
         body.extend(self.model.clone().map(|name| ("model".into(), name.into())));
@@ -119,7 +120,8 @@ impl Client {
             });
         }
         let body = String::from_utf8_lossy(&read(response).await?).into_owned();
-        let said = serde_json::from_str(&body).map_or(shortened(&body), |body| complaint(&body));
+        let said =
+            serde_json::from_str(&body).map_or(shortened(&body), |body| error_message(&body));
         match TOO_LONG_MARKS.iter().any(|mark| body.contains(mark)) {
             true => Err(TooLong(said).into()),
             false => bail!("the server answered {status}: {said}"),
@@ -141,7 +143,7 @@ impl Client {
     }
 }
 
-/// An answer's events. Dropping it hangs up, which stops the server's work.
+/// The stream of an answer's chunks. Dropping it disconnects, which stops the server's work.
 pub(crate) struct Chunks {
     response: Response,
     events: Events,
@@ -156,7 +158,7 @@ impl Chunks {
         let chunk: Value =
             serde_json::from_str(&event.data).context("the server sent a broken event")?;
         let has_failed = event.is_error || !chunk["error"].is_null();
-        ensure!(!has_failed, "the answer failed: {}", complaint(&chunk));
+        ensure!(!has_failed, "the answer failed: {}", error_message(&chunk));
         Ok(Some(chunk))
     }
 
@@ -185,7 +187,7 @@ fn broke_off(error: reqwest::Error) -> anyhow::Error {
     anyhow!("the server's answer broke off: {}", http::cause(error))
 }
 
-fn complaint(body: &Value) -> String {
+fn error_message(body: &Value) -> String {
     let places = [&body["error"]["message"], &body["error"], &body["message"]];
     let message = places.into_iter().find_map(Value::as_str);
     shortened(message.unwrap_or(&body.to_string()))

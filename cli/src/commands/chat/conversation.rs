@@ -30,7 +30,7 @@ pub(crate) enum Ending {
 }
 
 #[derive(Default)]
-struct Answer {
+struct StreamedAnswer {
     text: String,
     /// How many of the oldest exchanges were left out of its prompt.
     forgotten: usize,
@@ -54,12 +54,12 @@ impl Conversation {
         (self.exchanges, self.tokens) = (Vec::new(), None);
     }
 
-    /// Shows the answer as it comes. What was shown is remembered, even if it was cut short; if
-    /// nothing was, the conversation stays as it was.
+    /// Asks a question, and shows the answer as it comes. What was shown joins the conversation,
+    /// even if it was cut short. If nothing was, the conversation stays as it was.
     pub(crate) async fn say(&mut self, question: &str) -> Result<Ending> {
-        let (mut answer, mut screen) = (Answer::default(), Screen::default());
+        let (mut answer, mut screen) = (StreamedAnswer::default(), Screen::default());
         let outcome = tokio::select! {
-            // The handler is in place before the question is sent.
+            // Polled first, so that the signal's handler is in place before the question is sent.
             biased;
             signal = tokio::signal::ctrl_c() => signal.map(|()| Ending::Interrupted).map_err(Into::into),
             received = self.receive(question, &mut answer, &mut screen) => received.map(|()| Ending::Finished),
@@ -72,7 +72,7 @@ impl Conversation {
             self.tokens = answer.usage["total_tokens"].as_u64();
         }
         match outcome {
-            // A reader such as `head` has seen enough.
+            // A reader such as `head` has closed the pipe, which is no error.
             Err(error) if is_broken_pipe(&error) => Ok(Ending::Finished),
             outcome => outcome,
         }
@@ -81,7 +81,7 @@ impl Conversation {
     async fn receive(
         &self,
         question: &str,
-        answer: &mut Answer,
+        answer: &mut StreamedAnswer,
         screen: &mut Screen,
     ) -> Result<()> {
         let mut chunks = self.ask(question, &mut answer.forgotten).await?;
@@ -93,10 +93,10 @@ impl Conversation {
         }
         while let Some(chunk) = chunks.next().await? {
             let (choice, delta) = (&chunk["choices"][0], &chunk["choices"][0]["delta"]);
-            let thought = delta["reasoning_content"]
+            let reasoning = delta["reasoning_content"]
                 .as_str()
                 .or(delta["reasoning"].as_str());
-            screen.think(thought.unwrap_or_default());
+            screen.think(reasoning.unwrap_or_default());
             let text = delta["content"].as_str().or(delta["refusal"].as_str());
             answer.text.extend(text);
             screen.answer(text.unwrap_or_default())?;
@@ -119,7 +119,8 @@ impl Conversation {
         Ok(())
     }
 
-    /// Drops half of the old exchanges at a time, since each drop invalidates the prefix cache.
+    /// Sends the question, dropping old exchanges until it fits. It drops half of them at a time,
+    /// since each drop invalidates the prefix cache.
     async fn ask(&self, question: &str, forgotten: &mut usize) -> Result<Chunks> {
         let (all, mut is_full) = (self.exchanges.len(), self.is_nearly_full(question));
         loop {
@@ -149,7 +150,7 @@ impl Conversation {
         (messages.map(|(role, content)| json!({"role": role, "content": content}))).collect()
     }
 
-    fn remark_on(&self, answer: &Answer) {
+    fn remark_on(&self, answer: &StreamedAnswer) {
         if answer.finish_reason.as_deref() == Some("length") {
             let used = answer.usage["total_tokens"]
                 .as_u64()

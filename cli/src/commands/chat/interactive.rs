@@ -83,7 +83,7 @@ pub(crate) fn run(runtime: &Runtime, conversation: &mut Conversation) -> Result<
     }
 }
 
-/// Reads on while triple quotes are open.
+/// Reads one entry, which goes on over more lines while triple quotes are open.
 fn read(editor: &mut DefaultEditor) -> Result<String, ReadlineError> {
     let mut text = editor.readline(">>> ")?;
     while matches!(Entry::parse(&text), Entry::System(rest) if is_open(rest)) || is_open(&text) {

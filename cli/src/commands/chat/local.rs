@@ -25,7 +25,8 @@ pub(crate) struct LocalFlags {
 }
 
 impl LocalFlags {
-    /// Pins the process and fetches the model, so it comes before any thread is started.
+    /// Makes the worker. It pins the process to its cores, so it must come before any thread
+    /// starts.
     pub(crate) fn worker(&self, source: &SourceFlags) -> Result<Worker> {
         let threads = self.compute.claim_cores()?;
         let source = source.fetch()?;
@@ -39,8 +40,8 @@ impl LocalFlags {
     }
 }
 
-/// Serves the worker until the process ends. Once it is ready, gives its URL, and the key that
-/// keeps the machine's other users out.
+/// Serves the worker on loopback until the process ends. Once it is ready, returns its URL and an
+/// API key, which keeps the machine's other users out.
 pub(crate) async fn serve(worker: Worker) -> Result<(String, String)> {
     let spinner = ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear);
     let fleet = Fleet::single(worker.local_channel(), FleetOptions::default());

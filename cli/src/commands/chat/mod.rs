@@ -6,13 +6,13 @@ mod interactive;
 mod local;
 mod screen;
 
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, IsTerminal};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use clap::Arg;
 use clap::builder::BoolishValueParser;
-use drover_common::Secret;
+use drover_common::{Secret, text};
 
 use crate::flags::sampling::SamplingFlags;
 use crate::flags::source::SourceFlags;
@@ -27,7 +27,7 @@ const MAX_PIPED_MIB: u64 = 16;
 const INTERRUPTED: i32 = 130;
 
 #[derive(clap::Args)]
-// In place of the global flag, whose default would put a log line into every answer.
+// This replaces the global `--log`, whose default would put a log line into every answer.
 #[command(arg = Arg::new("log")
     .long("log")
     .env("DROVER_LOG")
@@ -138,15 +138,10 @@ impl Args {
         if io::stdin().is_terminal() {
             return Ok(Some(words).filter(|words| !words.trim().is_empty()));
         }
-        let (mut piped, limit) = (Vec::new(), MAX_PIPED_MIB << 20);
-        let read = io::stdin().take(limit + 1).read_to_end(&mut piped);
-        read.context("cannot read standard input")?;
-        ensure!(
-            piped.len() as u64 <= limit,
-            "standard input holds more than {MAX_PIPED_MIB} MiB"
-        );
-        let piped = str::from_utf8(&piped).context("standard input is not UTF-8 text")?;
-        let piped = piped.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let piped = text::read_from(io::stdin(), MAX_PIPED_MIB);
+        let piped = piped
+            .map_err(|error| anyhow!("standard input: {error}"))?
+            .contents;
         // The text comes first, so that the question is the last thing that the model reads.
         let parts = [piped.trim_end(), &words];
         let parts: Vec<_> = parts.into_iter().filter(|part| !part.is_empty()).collect();

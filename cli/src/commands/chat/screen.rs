@@ -1,4 +1,4 @@
-//! Answers go to standard output. Thoughts and notes go to standard error, dimmed on a terminal.
+//! Answers go to standard output. Reasoning and notes go to standard error, dimmed on a terminal.
 
 use std::env;
 use std::io::{self, IsTerminal, Write};
@@ -7,13 +7,13 @@ use crate::terminal::prose;
 
 #[derive(Default)]
 pub(crate) struct Screen {
-    is_in_thought: bool,
+    is_in_reasoning: bool,
     is_in_line: bool,
 }
 
 impl Screen {
     pub(crate) fn think(&mut self, text: &str) {
-        self.is_in_thought |= !text.is_empty();
+        self.is_in_reasoning |= !text.is_empty();
         aside(text);
     }
 
@@ -22,21 +22,21 @@ impl Screen {
         if text.is_empty() {
             return Ok(());
         }
-        self.end_thought();
+        self.end_reasoning();
         self.is_in_line = !text.ends_with('\n');
         let mut out = io::stdout().lock();
         out.write_all(text.as_bytes()).and_then(|()| out.flush())
     }
 
     pub(crate) fn end_line(&mut self) {
-        self.end_thought();
+        self.end_reasoning();
         if self.is_in_line {
             let _ = self.answer("\n");
         }
     }
 
-    fn end_thought(&mut self) {
-        if std::mem::take(&mut self.is_in_thought) {
+    fn end_reasoning(&mut self) {
+        if std::mem::take(&mut self.is_in_reasoning) {
             aside("\n");
         }
     }

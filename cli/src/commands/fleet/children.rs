@@ -11,9 +11,10 @@ use tokio::process::{Child, Command};
 use tokio::task::JoinSet;
 
 pub(crate) struct Children {
-    /// Leads the children's process group, and kills it when its input closes, which happens
-    /// however this process ends. The group also keeps Ctrl-C from reaching them out of order.
-    warden: Child,
+    /// A shell that leads the children's process group, and kills the group when its input closes,
+    /// which happens however this process ends. The separate group also keeps Ctrl-C from reaching
+    /// the children out of order.
+    reaper: Child,
     /// The processes, in the order in which they were started.
     running: Vec<(String, Child)>,
     logs: JoinSet<()>,
@@ -24,21 +25,21 @@ impl Children {
     pub(crate) fn new(folder: &Path) -> Result<Self> {
         // The kernel sends SIGHUP to an orphaned group if one of its members is frozen.
         let script = r#"trap '' HUP; read -r _; rm -rf -- "$0"; kill -s KILL 0"#;
-        let warden = Command::new("/bin/sh")
+        let reaper = Command::new("/bin/sh")
             .args(["-c", script])
             .arg(folder)
             .stdin(Stdio::piped())
             .process_group(0)
             .spawn();
         Ok(Self {
-            warden: warden.context("cannot start /bin/sh")?,
+            reaper: reaper.context("cannot start /bin/sh")?,
             running: Vec::new(),
             logs: JoinSet::new(),
         })
     }
 
     pub(crate) fn start(&mut self, name: &str, command: &mut Command) -> Result<()> {
-        let group = pid(&self.warden).context("the fleet's process group is gone")?;
+        let group = pid(&self.reaper).context("the fleet's process group is gone")?;
         let mut child = command
             .stdin(Stdio::null())
             .stdout(Stdio::null())
@@ -85,8 +86,8 @@ impl Children {
             }
             let _ = child.wait().await;
         }
-        // Waiting closes its input.
-        let _ = self.warden.wait().await;
+        // Waiting closes the shell's input, so it cleans up and exits.
+        let _ = self.reaper.wait().await;
         self.logs.join_all().await;
     }
 }

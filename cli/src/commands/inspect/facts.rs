@@ -1,4 +1,5 @@
-//! Reads all that it can, so that a file which will not run is still described.
+//! The facts about a model file. It reads all that it can, so that even a file which will not run
+//! is described.
 
 use std::path::Path;
 
@@ -33,7 +34,7 @@ pub(crate) struct Facts {
     pub pre_tokenizer: Option<String>,
     pub tensor_types: Vec<TensorType>,
     pub chat_template: Option<String>,
-    /// Absent if the architecture is not known.
+    /// The memory that it needs, or `None` if the architecture is not known.
     pub memory: Option<Memory>,
     pub runs: bool,
     /// The reasons why the model cannot run.
@@ -66,13 +67,15 @@ pub(crate) struct Context {
     pub fits: Option<bool>,
 }
 
-/// A value of the wrong type is as good as none here; if it matters, it is among the problems.
+/// A metadata value. One of the wrong type reads as absent; if that matters, it is also listed
+/// among the problems.
 fn value<'a, T: FromValue<'a>>(file: &'a Gguf, key: &str) -> Option<T> {
     file.metadata().get(key).ok().flatten()
 }
 
 impl Facts {
-    /// A context length of 0 means the model's default.
+    /// Describes `file`, with its memory at each of `contexts`. A context of 0 means the model's
+    /// own.
     pub(crate) fn read(path: &Path, file: &Gguf, contexts: &[u32], kv_type: KvType) -> Self {
         let text = |key| value::<&str>(file, key).map(String::from);
         let architecture = text("general.architecture");

@@ -15,7 +15,7 @@ pub(crate) fn text(facts: &Facts) -> String {
         None => vec!["none".into()],
     };
     sections.push(section("Chat template", template));
-    // Last, as a template can fill several screens.
+    // The memory comes after the template, which can fill several screens.
     if let Some(needs) = &facts.memory {
         sections.push(section("Memory", align(&memory(needs))));
     }

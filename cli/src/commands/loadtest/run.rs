@@ -34,7 +34,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         let show = |progress: &Progress| display.show(progress);
         drover_loadtest::run(&target, &dataset, &plan, stop_on_signal()?, &show).await?
     };
-    // Each is tried, so that a full disk or a closed terminal does not lose the others.
+    // Every output is tried, so that a full disk or a closed terminal does not lose the others.
     let written: Vec<_> = outputs
         .iter()
         .map(|out| out.write(&results, &dataset))
@@ -51,10 +51,11 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     }
 }
 
-/// Further signals are ignored, so that an impatient second Ctrl-C cannot lose the results.
+/// A token that the first signal cancels. Further signals are ignored, so that a second Ctrl-C
+/// cannot lose the results.
 fn stop_on_signal() -> Result<CancellationToken> {
     let stop = CancellationToken::new();
-    // A closed terminal too, but not under nohup, which takes standard error off the terminal.
+    // SIGHUP stops the run too, except under nohup, which takes standard error off the terminal.
     let hangup = io::stderr().is_terminal().then(SignalKind::hangup);
     let usual = [SignalKind::interrupt(), SignalKind::terminate()];
     for kind in usual.into_iter().chain(hangup) {
@@ -67,7 +68,8 @@ fn stop_on_signal() -> Result<CancellationToken> {
     Ok(stop)
 }
 
-/// An overloaded server keeps more requests in flight than the usual limit of 1,024 files.
+/// Raises the limit on open files. An overloaded server keeps more requests in flight than the
+/// usual 1,024.
 fn allow_many_connections() {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     let current = current.map(|now| now.max(maximum.unwrap_or(u64::MAX).min(10_240)));

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use drover_loadtest::Rates;
 
-/// Endings that promise what a file holds, so that nothing else may be written under them.
+/// File extensions that imply a format, so that no other format may be written under them.
 const FORMATS: [&str; 11] = [
     "csv", "htm", "html", "json", "ods", "parquet", "pdf", "png", "tsv", "xls", "xlsx",
 ];

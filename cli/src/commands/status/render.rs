@@ -1,4 +1,4 @@
-//! A status for a terminal. Ids and names come from workers, so nothing in them may act on it.
+//! Formats a status for a terminal. Ids and names come from workers, so they are escaped.
 
 use std::fmt::Write;
 
@@ -91,7 +91,8 @@ fn replica_cells(replica: &ReplicaStatus) -> Vec<String> {
     ]
 }
 
-/// A machine without a price is not free, so those are counted apart.
+/// The line with the fleet's hourly price. Machines without a price are counted apart, since they
+/// are not free.
 fn bill(status: &Status) -> Option<String> {
     let prices = status
         .workers

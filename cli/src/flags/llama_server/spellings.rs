@@ -4,7 +4,8 @@ use std::ffi::OsString;
 
 use super::translation::split_flag;
 
-/// clap would read a short flag of several letters as a bundle of single ones.
+/// Spellings for every command. clap would read a short flag of several letters as a bundle of
+/// single ones.
 const EVERYWHERE: &[(&str, &str)] = &[
     ("-hf", "--hf-repo"),
     ("-hfr", "--hf-repo"),
@@ -33,7 +34,8 @@ const IN_SERVERS: &[(&str, &str)] = &[
     ("--usage", "--help"),
 ];
 
-/// As in llama.cpp, a long flag's name may have underscores for hyphens.
+/// Rewrites one word in Drover's spelling. As in llama.cpp, a long flag's name may have underscores
+/// for hyphens.
 pub(crate) fn respell(word: OsString, is_server: bool) -> OsString {
     let Some((flag, value)) = word.to_str().map(split_flag) else {
         return word;

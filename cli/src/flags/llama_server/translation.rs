@@ -10,7 +10,7 @@ pub(crate) struct Translation {
     pub(super) ignored_flags: Vec<String>,
     /// Each variable that became a flag, with that flag.
     pub(super) used_variables: Vec<(&'static str, &'static str)>,
-    /// Each variable that did not, with the reason.
+    /// Each variable that was ignored, with the reason.
     pub(super) unused_variables: Vec<(String, String)>,
 }
 

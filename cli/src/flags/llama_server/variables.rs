@@ -12,9 +12,9 @@ use super::translation::{Translation, split_flag};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Meaning {
-    /// The flag's value.
+    /// The variable is the flag's value.
     Value,
-    /// The variable is a boolean, and the flag, as it is written, is given if it is this one.
+    /// The variable is a boolean. The flag is added if it has this value.
     FlagIf(bool),
 }
 
@@ -59,8 +59,8 @@ pub(super) const VARIABLES: &[(&str, &str, Meaning)] = &[
     ("LLAMA_ARG_WEBUI", "no-webui", FlagIf(false)),
 ];
 
-/// Flags that cannot be given beside the first. `MODEL` is the word after `drover serve`.
-const RIVALS: &[(&str, &[&str])] = &[
+/// Each flag, with those that conflict with it. `MODEL` is the word after `drover serve`.
+const CONFLICTS: &[(&str, &[&str])] = &[
     ("hf-repo", &["model", "MODEL"]),
     ("hf-file", &["model", "MODEL"]),
     ("model", &["hf-repo", "MODEL"]),
@@ -68,7 +68,8 @@ const RIVALS: &[(&str, &[&str])] = &[
     ("chat-template-file", &["chat-template"]),
 ];
 
-/// A worker has these flags too, but for a gRPC port that no API key guards.
+/// Flags that a worker never takes from a variable, because there they would expose a gRPC port
+/// that no API key guards.
 const HTTP_ONLY: [&str; 4] = ["host", "port", "ssl-cert-file", "ssl-key-file"];
 
 /// Whether a variable is one that llama-server would read.
@@ -147,11 +148,13 @@ fn reason_to_ignore(flag: &str, server: &Command, given: &HashSet<&str>) -> Opti
     if command == "worker" && HTTP_ONLY.contains(&flag) {
         return Some(format!("it is for an HTTP server; give a worker --{flag}"));
     }
-    let rivals = RIVALS.iter().filter(|(first, _)| *first == flag);
-    let mut rivals = rivals.flat_map(|(_, rivals)| *rivals).chain([&flag]);
-    match *rivals.find(|rival| given.contains(*rival))? {
+    let conflicts = CONFLICTS.iter().filter(|(first, _)| *first == flag);
+    let mut conflicts = conflicts
+        .flat_map(|(_, conflicts)| *conflicts)
+        .chain([&flag]);
+    match *conflicts.find(|other| given.contains(*other))? {
         "MODEL" => Some("the command names a model".to_owned()),
-        rival => Some(format!("--{rival} is given")),
+        other => Some(format!("--{other} is given")),
     }
 }
 

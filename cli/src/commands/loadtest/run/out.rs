@@ -10,7 +10,7 @@ use crate::commands::loadtest::shared::format_by_name;
 pub(crate) struct Out {
     file: Output,
     existed: bool,
-    /// `None` for JSON.
+    /// The delimiter of a CSV or TSV file, or `None` for JSON.
     delimiter: Option<u8>,
 }
 
@@ -32,7 +32,7 @@ impl Out {
         })
     }
 
-    /// A run that measured nothing leaves an earlier file as it was.
+    /// Writes the results. A run that measured nothing leaves an earlier file as it was.
     pub(crate) fn write(&self, results: &Results, dataset: &Dataset) -> Result<()> {
         if self.existed && results.is_empty() {
             return Ok(());
