@@ -45,8 +45,12 @@ pub(crate) fn of_decision(request: &v1::DecideRequest) -> Vec<Feature> {
 /// the rest, so it is still asked.
 pub(crate) fn helpful_to_generation(request: &v1::GenerateRequest) -> Option<Feature> {
     let format = request.format.as_ref().and_then(|it| it.kind.as_ref());
-    let has_tools = matches!(&request.prompt, Some(Prompt::Chat(chat)) if !chat.tools.is_empty());
+    let has_tools = request.prompt.as_ref().is_some_and(has_tools);
     (has_tools || matches!(format, Some(Kind::JsonSchema(_)))).then_some(Feature::RelaxedSchemas)
+}
+
+pub(crate) fn has_tools(prompt: &Prompt) -> bool {
+    matches!(prompt, Prompt::Chat(chat) if !chat.tools.is_empty())
 }
 
 /// The request field that needs the feature, for error messages.

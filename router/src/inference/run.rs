@@ -5,7 +5,6 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use drover_proto::v1::generate_request::Prompt;
 use drover_proto::v1::{Delta, Echo, TokenLogprobs, finished::Reason, generate_event::Kind};
 use tokio::time::Instant;
 
@@ -19,6 +18,7 @@ use super::{
     usage::UsageCounter,
 };
 use crate::{
+    features::has_tools,
     fleet::{FleetError, FleetResult},
     ledger::{FallbackResult, Outcome, Times},
 };
@@ -79,8 +79,6 @@ impl Run {
         };
         let choices = template.choices as usize * prompts.len();
         let has_logprobs = template.top_logprobs.is_some();
-        let has_tools =
-            |prompt: &Prompt| matches!(prompt, Prompt::Chat(chat) if !chat.tools.is_empty());
         let has_grammar = template.format.is_some() || prompts.iter().any(has_tools);
         if let Some(rules) = params.rules {
             if rules.min_choice_mass.is_some() && !has_grammar {
