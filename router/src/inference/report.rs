@@ -8,7 +8,7 @@ use crate::{
     policy::Trigger,
 };
 
-/// How a generation that gave a whole answer ended.
+/// The `drover` object: who answered, and how the router counted the request.
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct Report {
     pub outcome: Outcome,

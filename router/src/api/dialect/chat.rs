@@ -32,6 +32,7 @@ const REFUSED: &[unsupported::Table] = &[
     unsupported::GENERATION,
 ];
 
+/// A conversation to answer, and how to generate the answer.
 #[derive(Deserialize, JsonSchema)]
 #[schemars(transform = unsupported::describe(REFUSED))]
 struct ChatRequest<'a> {

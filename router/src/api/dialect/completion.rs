@@ -28,6 +28,7 @@ const OBJECT: &str = "text_completion";
 
 const REFUSED: &[unsupported::Table] = &[unsupported::PLAIN_PROMPT, unsupported::GENERATION];
 
+/// Prompts to continue, and how to generate the text.
 #[derive(Deserialize, JsonSchema)]
 #[schemars(transform = unsupported::describe(REFUSED))]
 struct CompletionRequest<'a> {

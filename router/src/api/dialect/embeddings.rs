@@ -51,6 +51,7 @@ const UNSUPPORTED: unsupported::Table = &[
     ("use_activation", Off::Is("true")),
 ];
 
+/// Inputs to embed.
 #[derive(Deserialize, JsonSchema)]
 #[schemars(transform = unsupported::describe(REFUSED))]
 struct EmbeddingRequest<'a> {

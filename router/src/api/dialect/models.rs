@@ -33,7 +33,7 @@ struct ModelList<'a> {
 /// A model that the fleet serves.
 #[derive(Serialize, JsonSchema)]
 struct Model<'a> {
-    /// The model's listed name.
+    /// The model's served name.
     id: &'a str,
     #[schemars(extend("const" = "model"))]
     object: &'static str,
@@ -64,9 +64,9 @@ struct Props<'a> {
     default_generation_settings: Context,
     /// How many sequences one worker computes at once.
     total_slots: u32,
-    /// The model's listed name.
+    /// The model's served name.
     model_alias: &'a str,
-    /// The model's listed name.
+    /// The model's served name.
     model_path: &'a str,
     bos_token: &'a str,
     eos_token: &'a str,

@@ -26,6 +26,7 @@ const REFUSED: &[unsupported::Table] = &[
     unsupported::GENERATION,
 ];
 
+/// Prompts to continue, and how to generate the text.
 #[derive(Deserialize, JsonSchema)]
 #[schemars(transform = unsupported::describe(REFUSED))]
 struct NativeCompletionRequest<'a> {

@@ -27,6 +27,7 @@ const REFUSED: &[unsupported::Table] = &[
     ],
 ];
 
+/// Documents to rank by their relevance to a query.
 #[derive(Deserialize, JsonSchema)]
 #[schemars(transform = unsupported::describe(REFUSED))]
 struct RerankRequest<'a> {

@@ -1,6 +1,8 @@
 //! Writes the OpenAPI 3.1 document.
 
-use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
+use schemars::{
+    JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings, transform::RecursiveTransform,
+};
 use serde_json::{Map, Value, json};
 
 use super::endpoint::Endpoint;
@@ -9,11 +11,11 @@ use crate::api::{error::ErrorBody, limits, names::*};
 const SCHEMAS: &str = "#/components/schemas/";
 
 const ABOUT: &str = "An OpenAI-compatible API for language models on CPUs. A request field that \
-    would change the result is honoured, or refused with a 400 that names it. Unknown fields are \
+    would change the result is supported, or refused with a 400 that names it. Unknown fields are \
     ignored, and `null` counts as absent. Limits on strings count bytes. Later versions may add \
-    fields to replies.";
+    fields to responses.";
 
-const STREAMED: &str = "Success. With `\"stream\": true` the reply is server-sent events, and \
+const STREAMED: &str = "Success. With `\"stream\": true` the response is server-sent events, and \
     the schema describes each event's data. Chat and text completions end with `data: [DONE]`.";
 
 /// A type has one schema as it is read and another as it is written.
@@ -25,6 +27,7 @@ struct Types {
 /// Describes `routes`. `Common` has the fields that every request takes.
 pub(crate) fn document<Common: JsonSchema>(routes: &[(&[&str], Endpoint)]) -> Value {
     let settings = SchemaSettings::draft2020_12().with(|it| it.definitions_path = SCHEMAS.into());
+    let settings = settings.with_transform(RecursiveTransform(merge_alternatives));
     let mut types = Types {
         requests: settings.clone().for_deserialize().into_generator(),
         replies: settings.for_serialize().into_generator(),
@@ -129,6 +132,18 @@ fn operation(
     }
     operation["responses"]["default"] = json!({"$ref": "#/components/responses/Error"});
     operation
+}
+
+/// Writes alternatives of alternatives as one list, which is easier to read.
+fn merge_alternatives(schema: &mut Schema) {
+    let Some(Value::Array(alternatives)) = schema.get_mut("anyOf") else {
+        return;
+    };
+    let is_bare = |it: &Value| it["anyOf"].is_array() && it.as_object().map(Map::len) == Some(1);
+    while let Some(index) = alternatives.iter().position(is_bare) {
+        let inner = alternatives[index]["anyOf"].as_array().cloned();
+        alternatives.splice(index..=index, inner.into_iter().flatten());
+    }
 }
 
 fn header(description: &str) -> Value {

@@ -11,7 +11,7 @@ use crate::{
     inference::{Report, Run, Timings, UsageCounter, new_id},
 };
 
-/// A whole reply, or a chunk of a streamed one.
+/// A whole response, or a chunk of a streamed one.
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "{C}")]
 pub(crate) struct Completion<'a, C> {
@@ -20,9 +20,9 @@ pub(crate) struct Completion<'a, C> {
     object: &'static str,
     /// When the request began, in Unix seconds.
     created: i64,
-    /// The model's listed name.
+    /// The model's served name.
     model: &'a str,
-    /// Replies to one seeded request are equal wherever this is equal.
+    /// Responses to one seeded request are equal wherever this is equal.
     system_fingerprint: &'a str,
     choices: &'a [C],
     /// In a stream, only the last chunk has it, and only with `stream_options.include_usage`.

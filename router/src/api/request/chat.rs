@@ -28,7 +28,7 @@ pub(crate) struct Conversation<'a> {
     #[serde(rename = "..tools")]
     #[schemars(flatten)]
     tools: tools::Fields<'a>,
-    /// The older form of `tools`. The reply then has one `function_call`.
+    /// The older form of `tools`. The response then has one `function_call`.
     pub functions: Option<Tools<'a>>,
     /// The older form of `tool_choice`.
     function_call: Option<Lazy<'a, ToolChoice<'a>>>,

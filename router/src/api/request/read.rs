@@ -19,7 +19,7 @@ use crate::{
 /// The fields that every request has.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Common<'a> {
-    /// The model's listed name, file name or repository name. It may be left out if there is only
+    /// The model's served name, file name or repository name. It may be left out if there is only
     /// one model.
     model: Option<Text<{ limits::MODEL_NAME_BYTES }>>,
     /// Requests share cached prefixes only if they have the same salt.

@@ -23,6 +23,7 @@ pub(crate) struct Fields<'a> {
     /// The functions that the model may call.
     #[serde(borrow)]
     pub tools: Option<Tools<'a>>,
+    /// `auto`, `none`, `required`, one function, or some of the tools.
     tool_choice: Option<Lazy<'a, ToolChoice<'a>>>,
     /// `false` allows only one call in an answer.
     parallel_tool_calls: Option<bool>,

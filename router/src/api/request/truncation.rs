@@ -12,21 +12,21 @@ const TO_THE_CONTEXT: u32 = 0;
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Fields<'a> {
-    /// Whether an input that exceeds the context is cut: a boolean, or Cohere's `NONE`, `START` or
-    /// `END`. By default the model's setting decides.
+    /// Whether an input that exceeds the context is truncated: a boolean, or Cohere's `NONE`,
+    /// `START` or `END`. By default the model's setting decides.
     #[serde(borrow)]
     truncate: Option<Lazy<'a, Switch>>,
     /// The same as `truncate`.
     truncation: Option<Lazy<'a, Switch>>,
-    /// The side that is cut: `left` or `right`.
+    /// The side that is truncated: `left` or `right`.
     truncation_direction: Option<Lazy<'a, String>>,
     /// The same as `truncation_direction`.
     truncation_side: Option<Lazy<'a, String>>,
-    /// Cuts each input to this many tokens; -1 stands for the model's context.
+    /// Truncates each input to this many tokens; -1 stands for the model's context.
     truncate_prompt_tokens: Option<Lazy<'a, Count>>,
-    /// Cuts the query to this many tokens; 0 sets no limit.
+    /// Truncates the query to this many tokens; 0 sets no limit.
     max_tokens_per_query: Option<u32>,
-    /// Cuts each document to this many tokens; 0 sets no limit.
+    /// Truncates each document to this many tokens; 0 sets no limit.
     max_tokens_per_doc: Option<u32>,
 }
 

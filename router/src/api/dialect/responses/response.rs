@@ -20,6 +20,7 @@ pub(crate) struct Draft {
     pub settings: Settings,
 }
 
+/// A response, with the settings of its request.
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct Response<'a> {
     id: &'a str,
@@ -28,9 +29,9 @@ pub(crate) struct Response<'a> {
     /// When the request began, in Unix seconds.
     created_at: i64,
     status: Status,
-    /// The model's listed name.
+    /// The model's served name.
     model: &'a str,
-    /// Replies to one seeded request are equal wherever this is equal.
+    /// Responses to one seeded request are equal wherever this is equal.
     system_fingerprint: &'a str,
     /// Send these back in `input` to continue the conversation.
     output: Vec<OutputItem<'a>>,

@@ -44,6 +44,7 @@ const UNSUPPORTED: unsupported::Table = &[
 
 const REFUSED: &[unsupported::Table] = &[STATEFUL, UNSUPPORTED, unsupported::GENERATION];
 
+/// A conversation to answer, and how to generate the answer.
 #[derive(Deserialize, JsonSchema)]
 #[schemars(transform = unsupported::describe(REFUSED))]
 pub(crate) struct ResponseRequest<'a> {
