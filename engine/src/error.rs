@@ -60,12 +60,19 @@ pub enum Error {
     /// The forward pass produced NaN or infinity.
     #[error("the model's output is not a finite number, so its file is damaged; get it again")]
     NotFinite,
+    /// A student's file is damaged, or from a newer Drover.
+    #[error("the student {0}")]
+    Student(String),
     /// The threads or the memory could not be set up.
     #[error(transparent)]
     Cpu(#[from] CpuError),
 }
 
 impl Error {
+    pub(crate) fn damaged_student(fault: impl std::fmt::Display) -> Self {
+        Self::Student(format!("is damaged: {fault}; copy it or distill it again"))
+    }
+
     pub(crate) fn unsupported<T: ToString>(
         what: String,
         supported: impl IntoIterator<Item = T>,

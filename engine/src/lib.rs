@@ -13,6 +13,7 @@ mod runner;
 mod sampling;
 pub mod scheduler;
 mod sequence;
+pub mod student;
 pub mod text;
 
 pub use cpu::Cpu;

@@ -145,6 +145,8 @@ pub enum Readout {
     Rank,
     /// A classifier's logit for each label.
     Logits,
+    /// What [`Student::judge`](crate::student::Student::judge) takes for one window.
+    Student,
 }
 
 /// Something that happened to a request, as its [`Listener`] is told.

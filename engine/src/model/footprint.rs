@@ -10,6 +10,7 @@ use super::rope::Rope;
 use super::tensors::{Tensors, growth};
 use super::{LOGIT_BATCH, attention};
 use crate::gguf::{Gguf, Metadata, TensorType};
+use crate::student::Description;
 use crate::{Cpu, Error};
 
 /// The tokens in the longest step that a decoder takes.
@@ -87,6 +88,7 @@ impl Footprint {
     /// not check the tensors inside each layer, so loading may still fail on those.
     pub fn check(file: &Gguf) -> Result<(), Error> {
         Self::of(file, KvType::default())?;
+        Description::read(file.metadata())?;
         let (config, cpu) = (Config::read(file.metadata())?, Cpu::new(1, None)?);
         let mut tensors = Tensors::new(file, &cpu.0)?;
         let keys = MetadataKeys {

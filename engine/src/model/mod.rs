@@ -22,6 +22,7 @@ pub use session::Session;
 
 use self::architecture::{Kind, Positions};
 use crate::gguf::Gguf;
+use crate::student::{self, Student};
 use crate::{Cpu, Error};
 use config::{Config, MetadataKeys};
 use drover_kernels::{KvShape, KvType, Matrix, PAGE_TOKENS};
@@ -40,6 +41,7 @@ pub struct Model {
     /// The output head, or `None` if it is tied to the token embeddings.
     output: Option<Matrix>,
     classifier: Option<Classifier>,
+    student: Option<Student>,
     kv_type: KvType,
 }
 
@@ -97,6 +99,13 @@ impl Model {
             ),
         };
         let outer_norm = Norm::load(outer_norm, hidden_size, &config, &mut tensors)?;
+        let student = match architecture.kind {
+            Kind::Decoder => None,
+            Kind::Encoder => Student::load(file, cpu, hidden_size, config.context)?,
+        };
+        if student.is_some() {
+            tensors.skip(student::TENSOR_PREFIX);
+        }
         tensors.finish(architecture.name)?;
         Ok(Self {
             config,
@@ -106,6 +115,7 @@ impl Model {
             layers,
             output,
             classifier,
+            student,
             kv_type: KvType::default(),
         })
     }
@@ -162,6 +172,11 @@ impl Model {
     /// Its sequence-classification head, if it has one.
     pub fn classifier(&self) -> Option<&Classifier> {
         self.classifier.as_ref()
+    }
+
+    /// Its student's head, if `drover distill` made the file.
+    pub fn student(&self) -> Option<&Student> {
+        self.student.as_ref()
     }
 
     /// The pooling that the file asks for.

@@ -167,6 +167,12 @@ impl<'a> Tensors<'a> {
         self.matrix(name, rows.unwrap_or(1).max(1), columns)
     }
 
+    /// Counts the tensors whose names start so as taken, for a part that reads its own.
+    pub(super) fn skip(&mut self, prefix: &str) {
+        let names = self.file.tensors().map(|tensor| tensor.name);
+        (self.taken).extend(names.filter(|name| name.starts_with(prefix)));
+    }
+
     /// Fails if any tensor was left unused, since the model would then give wrong results.
     pub(super) fn finish(self, architecture: &'static str) -> Result<(), Error> {
         match self

@@ -8,6 +8,7 @@ use super::data::SequenceData;
 use crate::Pooling;
 use crate::request::{Event, Passage, Readout};
 use crate::sampling::{Distribution, Logprobs};
+use crate::student;
 
 /// Finds the log probability of each token of a prompt that has at least two.
 pub(crate) struct Scorer {
@@ -46,6 +47,7 @@ pub(crate) struct Pooler {
     pub second_text: Option<usize>,
     pub next_position: usize,
     sum: Vec<f32>,
+    features: student::Reader,
 }
 
 impl Pooler {
@@ -61,6 +63,7 @@ impl Pooler {
             second_text: passage.second_text,
             next_position,
             sum: Vec::new(),
+            features: student::Reader::default(),
         }
     }
 
@@ -78,6 +81,13 @@ impl Pooler {
         let values = match self.readout {
             Readout::Rank | Readout::Logits => classify(),
             Readout::Pooled(Pooling::Cls | Pooling::Last) => state.to_vec(),
+            Readout::Student => {
+                self.features.read(state);
+                if self.next_position < data.tokens.len() {
+                    return;
+                }
+                self.features.finish(&data.tokens)
+            }
             Readout::Pooled(Pooling::Mean) => {
                 self.sum.resize(state.len(), 0.0);
                 self.sum

@@ -6,6 +6,7 @@ mod invariance;
 mod references;
 mod refusals;
 mod scheduled;
+mod students;
 
 use std::path::{Path, PathBuf};
 
