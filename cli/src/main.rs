@@ -63,6 +63,8 @@ enum Command {
     Health(commands::health::Args),
     /// Make a quantized GGUF file from safetensors or from a larger GGUF file
     Quantize(commands::quantize::Args),
+    /// Train a small classifier from examples, with a promised accuracy
+    Distill(commands::distill::Args),
     /// Measure how fast a model reads prompts and generates
     Bench(commands::bench::Args),
     /// Measure what a server's accepted requests cost, and compare servers
@@ -113,6 +115,7 @@ fn run(command: Command) -> Result<()> {
         Command::Status(args) => block_on(commands::status::run(args)),
         Command::Health(args) => commands::health::run(&args),
         Command::Quantize(args) => commands::quantize::run(args),
+        Command::Distill(args) => commands::distill::run(args),
         Command::Bench(args) => commands::bench::run(args),
         Command::Loadtest(args) => block_on(commands::loadtest::run(args)),
         Command::Perplexity(args) => commands::perplexity::run(args),

@@ -11,6 +11,8 @@ mod dataset;
 mod error;
 mod output;
 mod rates;
+#[doc(hidden)]
+pub mod report;
 mod results;
 mod run;
 mod score;
@@ -20,6 +22,8 @@ mod units;
 pub use client::Target;
 pub use compare::{Comparison, Question, Stated};
 pub use dataset::{Dataset, DatasetBuilder, DatasetOptions, Endpoint, Format, FreshCache, Lengths};
+#[doc(hidden)]
+pub use dataset::{Entry, read_entries};
 pub use error::Error;
 pub use output::Output;
 pub use rates::{Rates, parse_dollars, parse_rate, parse_share};

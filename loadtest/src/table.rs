@@ -7,14 +7,18 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::units::printable;
 
+/// Rows of text under a header.
 #[derive(Serialize)]
-pub(crate) struct Table {
+pub struct Table {
+    /// The name of each column.
     pub head: Vec<String>,
+    /// The cells of each row.
     pub rows: Vec<Vec<String>>,
 }
 
 impl Table {
-    pub(crate) fn new(head: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Self {
+    /// A table with these column names and rows.
+    pub fn new(head: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Self {
         Self {
             head: head.iter().map(|name| name.to_string()).collect(),
             rows: rows.into_iter().collect(),
@@ -22,7 +26,7 @@ impl Table {
     }
 
     /// Drops the last column if no row has anything in it.
-    pub(crate) fn without_empty_end(mut self) -> Self {
+    pub fn without_empty_end(mut self) -> Self {
         if (self.rows.iter()).all(|row| row.last().is_some_and(String::is_empty)) {
             for row in self.rows.iter_mut().chain([&mut self.head]) {
                 row.pop();
@@ -40,7 +44,7 @@ impl fmt::Display for Table {
 }
 
 /// Aligned columns for a terminal.
-pub(crate) fn columns(rows: &[Vec<String>]) -> String {
+pub fn columns(rows: &[Vec<String>]) -> String {
     let width = |column: usize| {
         let cells = rows.iter().filter_map(|row| row.get(column));
         cells.map(|cell| printable(cell).width()).max().unwrap_or(0)

@@ -1,7 +1,7 @@
 //! Quantities formatted for people to read.
 
 /// A number with three significant digits, or its whole part with commas between the thousands.
-pub(crate) fn number(value: f64) -> String {
+pub fn number(value: f64) -> String {
     if value == 0.0 || !value.is_finite() {
         return format!("{}", value.abs());
     }
@@ -21,7 +21,8 @@ pub(crate) fn number(value: f64) -> String {
     text
 }
 
-pub(crate) fn dollars(usd: f64) -> String {
+/// A price, with at least its cents if it has any.
+pub fn dollars(usd: f64) -> String {
     let mut text = number(usd);
     if text.split_once('.').is_some_and(|(_, end)| end.len() == 1) {
         text.push('0');
@@ -37,7 +38,7 @@ pub(crate) fn seconds(seconds: f64) -> String {
 }
 
 /// A share to a tenth of a percent, but never rounded to 0% or 100%.
-pub(crate) fn percent(share: f64) -> String {
+pub fn percent(share: f64) -> String {
     percent_beside(share, share)
 }
 
@@ -61,13 +62,14 @@ pub(crate) fn per_minute(per_second: f64) -> String {
     format!("{}/min", number(per_second * 60.0))
 }
 
-pub(crate) fn counted(count: usize, noun: &str) -> String {
+/// A count and its noun, as "2 rows".
+pub fn counted(count: usize, noun: &str) -> String {
     let ending = if count == 1 { "" } else { "s" };
     format!("{} {noun}{ending}", number(count as f64))
 }
 
 /// Names from a file or a server, as "`a`, `b`". A long list is cut short.
-pub(crate) fn quoted(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+pub fn quoted(names: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     let names = names.into_iter().map(|name| format!("`{}`", name.as_ref()));
     shortened(&names.collect::<Vec<_>>().join(", "), 200)
 }
@@ -77,11 +79,12 @@ pub(crate) fn or_dash<T>(value: Option<T>, show: impl FnOnce(T) -> String) -> St
 }
 
 /// Replaces control characters, so that text from a file or a server cannot steer a terminal.
-pub(crate) fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 
-pub(crate) fn shortened(text: &str, most_characters: usize) -> String {
+/// The start of a text, with an ellipsis if there is more.
+pub fn shortened(text: &str, most_characters: usize) -> String {
     match text.char_indices().nth(most_characters) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.into(),

@@ -3,6 +3,7 @@
 pub(crate) mod bench;
 pub(crate) mod chat;
 pub(crate) mod completions;
+pub(crate) mod distill;
 pub(crate) mod fleet;
 pub(crate) mod health;
 pub(crate) mod inspect;

@@ -54,6 +54,17 @@ pub(crate) struct ModelFile {
 }
 
 impl SourceFlags {
+    /// For a command that names its model in a flag of its own, and passes that to `choose`.
+    pub(crate) fn new(hf_token: Option<String>, offline: bool) -> Self {
+        Self {
+            model: None,
+            hf_repo: None,
+            hf_file: None,
+            hf_token,
+            offline,
+        }
+    }
+
     /// Replaces the flags' model with `name`, which may be a file or a repository.
     pub(crate) fn choose(&mut self, name: &Path) -> Result<()> {
         (self.model, self.hf_repo) = match ModelLocation::find(name)? {

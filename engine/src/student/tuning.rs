@@ -40,12 +40,15 @@ impl HeldOut<'_> {
         tuned.into_iter().fold(tuned[0], lower)
     }
 
-    /// The log loss, with a floor under each probability, so that a few wrong labels in the
-    /// data do not decide it.
+    /// The log loss, with a floor under each probability, so that a few wrong labels in the data
+    /// do not decide it. As in Platt scaling, each label is doubted a little, so that a few examples
+    /// with no error among them do not make the head certain.
     fn loss(&self, settings: &Settings) -> f64 {
         let examples = self.labels.iter().take(MOST_SCORES / self.label_count);
+        let doubt = 1.0 / (self.labels.len() + 2) as f64;
         let loss = |(example, &label): (usize, &u32)| {
-            -libm::log(f64::from(self.probabilities(settings, example)[label as usize]) + 1e-3)
+            let right = f64::from(self.probabilities(settings, example)[label as usize]);
+            -libm::log(right + 1e-3) - doubt * libm::log(1.0 - right + 1e-12)
         };
         examples.enumerate().map(loss).sum()
     }

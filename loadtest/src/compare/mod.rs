@@ -1,6 +1,5 @@
 //! Several runs side by side: which is cheapest, and at what demand.
 
-mod chart;
 mod conditions;
 mod cost_model;
 mod fleets;

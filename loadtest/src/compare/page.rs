@@ -1,6 +1,5 @@
 //! The comparison as one HTML page, with no script and nothing to fetch.
 
-use minijinja::{Environment, value::Serde};
 use serde_json::{Value, json};
 
 use super::{Comparison, paired, side::Side, tables};
@@ -31,7 +30,6 @@ impl Comparison {
         });
         let contenders = self.contenders();
         let context = json!({
-            "style": include_str!("page.css"),
             "version": env!("CARGO_PKG_VERSION"),
             "conditions": self.conditions(),
             "sides": self.sides.iter().map(card).collect::<Value>(),
@@ -51,10 +49,7 @@ impl Comparison {
             "curve_gaps": self.thresholds.gaps,
             "notes": self.notes,
         });
-        // The `.html` in the name turns escaping on.
-        Environment::new()
-            .render_named_str("page.html", include_str!("page.html"), Serde(&context))
-            .expect("the template is valid")
+        crate::report::render(include_str!("page.html"), &context)
     }
 }
 

@@ -2,11 +2,11 @@
 
 use super::{
     Comparison,
-    chart::{Axis, Chart, Series},
     cost_model::CostModel,
     threshold::{Curve, Point},
 };
 use crate::{
+    report::{Axis, Chart, Series},
     results::{Load, Stage},
     units::{dollars, number, per_minute, percent, seconds},
 };

@@ -213,13 +213,9 @@ impl DatasetBuilder {
 
     fn read(&self, path: &Path) -> Result<Contents, FileError> {
         let (options, body) = (&self.options, &self.body);
-        let file = drover_common::text::read(path, LARGEST_MIB);
-        let file = file.map_err(|error| FileError::whole(error.to_string()))?;
-        let mut text = file.contents;
-        if !text.ends_with('\n') {
-            text.push('\n');
-        }
-        let format = (options.format).unwrap_or_else(|| Format::of(path, &text, options));
+        let (text, encoding_warning) = read_text(path)?;
+        let format =
+            (options.format).unwrap_or_else(|| Format::of(path, &text, !options.expect.is_empty()));
         let endpoint = self.endpoint.unwrap_or_default();
         let prompt =
             |column| Prompt::new(options, body, endpoint, column).map_err(FileError::whole);
@@ -240,10 +236,7 @@ impl DatasetBuilder {
         if contents.rows.is_empty() {
             return Err(FileError::whole("has no rows"));
         }
-        if let Some(code_page) = file.code_page {
-            let warning = format!("is not UTF-8, and was read as {code_page}");
-            contents.warnings.push(warning);
-        }
+        contents.warnings.extend(encoding_warning);
         Ok(contents)
     }
 
@@ -279,13 +272,25 @@ impl Dataset {
     }
 }
 
+/// A file's text, ending in a line break, and a warning if its encoding was guessed.
+pub(super) fn read_text(path: &Path) -> Result<(String, Option<String>), FileError> {
+    let file = drover_common::text::read(path, LARGEST_MIB);
+    let file = file.map_err(|error| FileError::whole(error.to_string()))?;
+    let mut text = file.contents;
+    if !text.ends_with('\n') {
+        text.push('\n');
+    }
+    let warning = |code_page| format!("is not UTF-8, and was read as {code_page}");
+    Ok((text, file.code_page.map(warning)))
+}
+
 fn file_name(path: &Path) -> String {
     let name = path.file_name().unwrap_or_default();
     name.to_string_lossy().into()
 }
 
 /// Turns a reader's warnings into sentences, by putting the file's name in front.
-fn about(path: &Path, warnings: Vec<String>) -> impl Iterator<Item = String> {
+pub(super) fn about(path: &Path, warnings: Vec<String>) -> impl Iterator<Item = String> {
     let name = file_name(path);
     (warnings.into_iter()).map(move |warning| format!("{name} {warning}."))
 }

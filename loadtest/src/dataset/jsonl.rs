@@ -23,32 +23,44 @@ pub(super) fn read(
     prompt: &Prompt,
     options: &DatasetOptions,
 ) -> Result<Contents, FileError> {
-    let values: Result<Vec<&RawValue>, _> = match text.trim_start().starts_with('[') {
-        true => serde_json::from_str(text),
-        false => Deserializer::from_str(text).into_iter().collect(),
-    };
-    let values = values.map_err(|error| syntax_fault(text, &error))?;
-    let (mut line, mut counted) = (1, 0);
     let mut rows = Vec::new();
     let mut reader = Reader {
         prompt,
         options,
         unused: UnusedFields::default(),
     };
-    for value in values {
-        let start = value.get().as_ptr().addr() - text.as_ptr().addr();
-        line += text[counted..start].matches('\n').count();
-        counted = start;
-        let row = serde_json::from_str(value.get())
-            .map_err(|error| cause(&error))
-            .and_then(|value| reader.row(value, rows.len()));
-        rows.push(row.map_err(|message| FileError::at(line, message))?);
-    }
+    for_each_value(text, |_, value| {
+        rows.push(reader.row(value, rows.len())?);
+        Ok(())
+    })?;
     Ok(Contents {
         cells_sha256: None,
         warnings: reader.unused.warnings(),
         rows,
     })
+}
+
+/// Calls `take` with each row's line and value. Also reads rows that were indented over several
+/// lines, or gathered in a list.
+pub(super) fn for_each_value(
+    text: &str,
+    mut take: impl FnMut(usize, Value) -> Result<(), String>,
+) -> Result<(), FileError> {
+    let values: Result<Vec<&RawValue>, _> = match text.trim_start().starts_with('[') {
+        true => serde_json::from_str(text),
+        false => Deserializer::from_str(text).into_iter().collect(),
+    };
+    let values = values.map_err(|error| syntax_fault(text, &error))?;
+    let (mut line, mut counted) = (1, 0);
+    for value in values {
+        let start = value.get().as_ptr().addr() - text.as_ptr().addr();
+        line += text[counted..start].matches('\n').count();
+        counted = start;
+        let value = serde_json::from_str(value.get()).map_err(|error| cause(&error));
+        (value.and_then(|value| take(line, value)))
+            .map_err(|message| FileError::at(line, message))?;
+    }
+    Ok(())
 }
 
 fn syntax_fault(text: &str, error: &serde_json::Error) -> FileError {

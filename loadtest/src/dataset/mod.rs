@@ -4,6 +4,7 @@ mod builder;
 mod contents;
 mod digest;
 mod endpoint;
+mod entries;
 mod few_shot;
 mod fields;
 mod fresh_cache;
@@ -18,6 +19,7 @@ mod text;
 
 use std::borrow::Cow;
 
+pub use self::entries::{Entry, read_entries};
 pub use self::options::{DatasetOptions, Format};
 pub(crate) use self::row::Row;
 pub use self::{

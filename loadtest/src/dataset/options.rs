@@ -37,14 +37,14 @@ pub struct DatasetOptions {
 }
 
 impl Format {
-    pub(super) fn of(path: &Path, text: &str, options: &DatasetOptions) -> Self {
+    pub(super) fn of(path: &Path, text: &str, names_columns: bool) -> Self {
         let extension = path.extension().unwrap_or_default().to_string_lossy();
         let start: String = (text.chars().filter(|c| !c.is_whitespace()).take(2)).collect();
         match extension.to_lowercase().as_str() {
             "jsonl" | "ndjson" | "json" => Self::JsonLines,
             "csv" | "tsv" => Self::Csv,
             _ if start == "{\"" || start == "[{" => Self::JsonLines,
-            _ if !options.expect.is_empty() => Self::Csv,
+            _ if names_columns => Self::Csv,
             _ => Self::Text,
         }
     }

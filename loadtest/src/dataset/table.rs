@@ -18,6 +18,8 @@ use crate::{
 const DELIMITERS: [u8; 4] = *b"|;,\t";
 const ROWS_BEFORE_HEADER: usize = 50;
 const HEADER_BYTES: usize = 1 << 16;
+const NAMING_ADVICE: &str =
+    "Name columns as in --prompt 'Sort this: {{text}}' --expect exact=label";
 
 struct CsvRow {
     number: usize,
@@ -37,7 +39,7 @@ pub(super) fn read(
     let names: Vec<&str> = (prompt.columns())
         .chain(expected.iter().map(|(_, column)| *column))
         .collect();
-    let (delimiter, header) = find_header(text, &names)?;
+    let (delimiter, header) = find_header(text, &names, NAMING_ADVICE)?;
     let places = (names.iter())
         .map(|name| header.place(name))
         .collect::<Result<Vec<_>, _>>()?;
@@ -49,20 +51,9 @@ pub(super) fn read(
         .transpose()?;
 
     let (mut rows, mut examples) = (Vec::new(), Vec::new());
-    for line in lines(&without_padding(text, delimiter), delimiter) {
+    for line in body(&without_padding(text, delimiter), delimiter, &header) {
         let line = line?;
-        if line.number <= header.number || line.cells == header.cells {
-            continue;
-        }
         let fault = |message| FileError::at(line.number, message);
-        if line.cells.len() > header.cells.len() {
-            return Err(fault(format!(
-                "{} cells under a header of {}; put quotes around a text that holds {:?}",
-                line.cells.len(),
-                header.cells.len(),
-                char::from(delimiter)
-            )));
-        }
         let cell = |place: &usize| line.cells.get(*place).map_or("", String::as_str);
         let cells: Vec<&str> = places.iter().map(cell).collect();
         let (inputs, answers) = cells.split_at(prompt_columns);
@@ -94,6 +85,44 @@ pub(super) fn read(
     })
 }
 
+/// Each row's line, and its cells under `names`. `advice` ends the error for a missing column.
+pub(super) fn cells(
+    text: &str,
+    names: &[&str],
+    advice: &str,
+) -> Result<Vec<(usize, Vec<String>)>, FileError> {
+    let (delimiter, header) = find_header(text, names, advice)?;
+    let places = names.iter().map(|name| header.place(name));
+    let places: Vec<usize> = places.collect::<Result<_, _>>()?;
+    let named = |line: CsvRow| {
+        let cell = |place: &usize| line.cells.get(*place).cloned().unwrap_or_default();
+        (line.number, places.iter().map(cell).collect())
+    };
+    let text = without_padding(text, delimiter);
+    (body(&text, delimiter, &header).map(|line| line.map(named))).collect()
+}
+
+/// The rows below the header, without its repeats.
+fn body(
+    text: &str,
+    delimiter: u8,
+    header: &CsvRow,
+) -> impl Iterator<Item = Result<CsvRow, FileError>> {
+    lines(text, delimiter).filter_map(move |line| match line {
+        Ok(line) if line.number <= header.number || line.cells == header.cells => None,
+        Ok(line) if line.cells.len() > header.cells.len() => {
+            let message = format!(
+                "{} cells under a header of {}; put quotes around a text that holds {:?}",
+                line.cells.len(),
+                header.cells.len(),
+                char::from(delimiter)
+            );
+            Some(Err(FileError::at(line.number, message)))
+        }
+        line => Some(line),
+    })
+}
+
 fn check(kind: &str, cell: &str, options: &DatasetOptions) -> Result<Check, String> {
     if let Some(field) = kind.strip_prefix("json.") {
         return Ok(Check::Field(field.into(), cell.into()));
@@ -106,7 +135,7 @@ fn check(kind: &str, cell: &str, options: &DatasetOptions) -> Result<Check, Stri
     Check::parse(kind, &value, options.rules())
 }
 
-fn find_header(text: &str, names: &[&str]) -> Result<(u8, CsvRow), FileError> {
+fn find_header(text: &str, names: &[&str], advice: &str) -> Result<(u8, CsvRow), FileError> {
     let first_lines = |delimiter| {
         let start = without_padding(&text[..text.floor_char_boundary(HEADER_BYTES)], delimiter);
         let lines = lines(&start, delimiter).map_while(Result::ok);
@@ -125,8 +154,7 @@ fn find_header(text: &str, names: &[&str]) -> Result<(u8, CsvRow), FileError> {
         };
         let missing = names.iter().find(|name| !line.has(name));
         let message = format!(
-            "no column is named `{}` among: {}. Name columns as in --prompt 'Sort this: \
-             {{{{text}}}}' --expect exact=label",
+            "no column is named `{}` among: {}. {advice}",
             missing.unwrap_or(&names[0]),
             shortened(&line.cells.join(", "), 200)
         );

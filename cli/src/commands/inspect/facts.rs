@@ -4,11 +4,13 @@
 use std::path::Path;
 
 use drover_engine::gguf::{FromValue, Gguf};
+use drover_engine::student::Description;
 use drover_engine::text::{Chat, Language, Message};
 use drover_engine::{Footprint, KvType};
 use drover_worker::host;
 use serde::Serialize;
 
+use super::student::Student;
 use crate::file_type;
 
 const USUAL_CONTEXT: usize = 2048;
@@ -34,6 +36,9 @@ pub(crate) struct Facts {
     pub pre_tokenizer: Option<String>,
     pub tensor_types: Vec<TensorType>,
     pub chat_template: Option<String>,
+    /// Present if `drover distill` made the file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub student: Option<Student>,
     /// The memory that it needs, or `None` if the architecture is not known.
     pub memory: Option<Memory>,
     pub runs: bool,
@@ -136,6 +141,7 @@ impl Facts {
             pre_tokenizer: text("tokenizer.ggml.pre"),
             tensor_types,
             chat_template: text("tokenizer.chat_template"),
+            student: (Description::read(file.metadata()).ok().flatten()).map(Student::from),
             memory: footprint
                 .ok()
                 .map(|footprint| Memory::new(footprint, &contexts)),

@@ -2,6 +2,7 @@
 
 mod facts;
 mod render;
+mod student;
 
 use std::path::PathBuf;
 

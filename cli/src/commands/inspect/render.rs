@@ -7,6 +7,9 @@ use crate::terminal::{align, plain, prose};
 
 pub(crate) fn text(facts: &Facts) -> String {
     let mut sections = vec![section("Model", align(&model(facts)))];
+    if let Some(student) = &facts.student {
+        sections.push(section("Student", align(&student.rows())));
+    }
     if !facts.tensor_types.is_empty() {
         sections.push(section("Tensors", align(&tensors(facts))));
     }

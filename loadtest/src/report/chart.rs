@@ -8,7 +8,8 @@ const RIGHT: f64 = 30.0;
 const TOP: f64 = 30.0;
 const BOTTOM: f64 = 48.0;
 
-pub(super) struct Axis {
+/// An axis with its ticks.
+pub struct Axis {
     title: &'static str,
     is_log: bool,
     ends: [f64; 2],
@@ -16,11 +17,14 @@ pub(super) struct Axis {
     show: fn(f64) -> String,
 }
 
+/// The values of one line.
 #[derive(Default)]
-pub(super) struct Series {
+pub struct Series {
     /// The side whose colour it takes.
     pub side: usize,
+    /// Whether the line is dashed.
     pub is_dashed: bool,
+    /// Each point, across and up.
     pub points: Vec<(f64, f64)>,
     /// The least that the values might be. The space between this and `points` is shaded.
     pub floor: Vec<(f64, f64)>,
@@ -28,8 +32,9 @@ pub(super) struct Series {
     pub dots: Vec<(f64, f64, String)>,
 }
 
+/// A chart in the coordinates of its picture.
 #[derive(Serialize)]
-pub(super) struct Chart {
+pub struct Chart {
     width: f64,
     height: f64,
     left: f64,
@@ -62,7 +67,7 @@ struct Line {
 
 impl Axis {
     /// Spans the values that are above zero, from one round number to another.
-    pub(super) fn log(
+    pub fn log(
         title: &'static str,
         values: impl Iterator<Item = f64>,
         show: fn(f64) -> String,
@@ -90,7 +95,7 @@ impl Axis {
     }
 
     /// From zero to a round number that is at least `most`.
-    pub(super) fn linear(title: &'static str, most: f64, show: fn(f64) -> String) -> Option<Self> {
+    pub fn linear(title: &'static str, most: f64, show: fn(f64) -> String) -> Option<Self> {
         let power = 10f64.powf((most / 5.0).log10().floor());
         let steps = [1.0, 2.0, 5.0, 10.0].map(|step| step * power);
         let step = (steps.into_iter()).find(|step| *step > 0.0 && most / step <= 5.000_001)?;
@@ -102,6 +107,14 @@ impl Axis {
             ticks: (0..=count).map(|n| f64::from(n) * step).collect(),
             show,
         })
+    }
+
+    /// From a round number that is at most `least`, up to one.
+    pub fn up_to_one(title: &'static str, least: f64, show: fn(f64) -> String) -> Option<Self> {
+        let mut axis = Self::linear(title, 1.0 - least, show)?;
+        axis.ends = [1.0 - axis.ends[1], 1.0];
+        axis.ticks = axis.ticks.iter().rev().map(|tick| 1.0 - tick).collect();
+        Some(axis)
     }
 
     /// The coordinate of `value`, between `from` and `to`. A value beyond the axis is put at its
@@ -116,7 +129,7 @@ impl Axis {
 
 impl Chart {
     /// Lays out a chart. Each axis comes with its rules: labelled lines across the chart.
-    pub(super) fn new(
+    pub fn new(
         width: f64,
         (x, x_rules): (Axis, Vec<(f64, String)>),
         (y, y_rules): (Axis, Vec<(f64, String)>),

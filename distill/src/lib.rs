@@ -1,0 +1,22 @@
+//! Turns examples into a student: a small classifier with a promised accuracy.
+//!
+//! [`Examples`] are read from a file and split, a [`Teacher`] may label them, and [`distill`] fits
+//! a head to one part and chooses its threshold on the other.
+
+#![warn(missing_docs, unreachable_pub)]
+
+mod binomial;
+mod calibration;
+mod error;
+mod examples;
+mod labels;
+mod report;
+mod split;
+mod teacher;
+mod training;
+
+pub use error::Error;
+pub use examples::{Examples, ReadOptions};
+pub use report::{Report, promise_lines};
+pub use teacher::{Spending, Teacher};
+pub use training::{Distilled, Stage, distill};
