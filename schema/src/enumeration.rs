@@ -4,6 +4,8 @@ use serde_json::Value;
 
 /// A chain of references may be a circle.
 const MOST_REFERENCES: usize = 8;
+/// For a label, and for the property's name. Either may be copied many times.
+const LONGEST_TEXT: usize = 1024;
 
 /// An enum, alone or as the only property of an object.
 ///
@@ -35,8 +37,13 @@ impl<'a> Enumeration<'a> {
             }
             None => vec![values(schema)?],
         };
-        let values = values.into_iter().flatten().collect();
-        Some(Self { property, values })
+        let values: Vec<_> = values.into_iter().flatten().collect();
+        let is_label = |value: &&Value| match value {
+            Value::String(text) => text.len() <= LONGEST_TEXT,
+            other => !other.is_array() && !other.is_object(),
+        };
+        let fits = property.map_or(0, str::len) <= LONGEST_TEXT && values.iter().all(is_label);
+        fits.then_some(Self { property, values })
     }
 
     /// Each value as a label: a string's text, or the JSON of a number or a boolean.
@@ -94,6 +101,8 @@ fn an_enum_is_found_in_the_shapes_that_clients_write() {
         json!({"properties": {"k": labels, "why": {}}}),
         json!({"anyOf": [labels, {"type": "null"}]}),
         json!({"items": labels}),
+        json!({"enum": [[], "a"]}),
+        json!({"enum": ["a".repeat(LONGEST_TEXT + 1)]}),
         json!({"$ref": "#"}),
     ] {
         assert_eq!(instances(other), None);

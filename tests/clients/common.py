@@ -1,8 +1,9 @@
 """Requests that several tests share, and reading their replies."""
 
+import subprocess
 from typing import Any
 
-from support import Client
+from support import Client, pinned, setting
 
 Body = dict[str, Any]
 
@@ -55,3 +56,9 @@ def refusal(api: Client, path: str, body: Body) -> Any:
 
 def dot(left: list[float], right: list[float]) -> float:
     return sum(a * b for a, b in zip(left, right, strict=True))
+
+
+def converted(repository: str) -> str:
+    """The path of the GGUF file for a model that tests pin."""
+    command = [setting("DROVER_BIN"), "quantize", "-hf", pinned(repository)]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()

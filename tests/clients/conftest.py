@@ -1,13 +1,12 @@
 """Two live servers with real models: `drover serve`, and a router with a worker."""
 
 import json
-import subprocess
 
 import pytest
 from openai import OpenAI
 
-from clients.common import ALIAS, CONTEXT, EMBEDDER, RERANKER
-from support import Lab, pinned, setting
+from clients.common import ALIAS, CONTEXT, EMBEDDER, RERANKER, converted
+from support import Lab
 
 KEY = "key-for-the-client-tests"
 
@@ -51,8 +50,3 @@ def client(fleet):
     url = f"{fleet.url}/v1"
     with OpenAI(base_url=url, api_key=KEY, max_retries=0, _strict_response_validation=True) as made:
         yield made
-
-
-def converted(repository):
-    command = [setting("DROVER_BIN"), "quantize", "-hf", pinned(repository)]
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()

@@ -52,6 +52,7 @@ OTHERS = [
         {"model": "reranker", "query": "a", "documents": [{"text": "b"}], "return_documents": True},
     ),
     (RERANK, {"model": "reranker", "query": "a", "texts": ["b"], "return_text": True}),
+    ("/classify", {"model": "reranker", "input": ["a", "b " * 20], **LONG}),
     ("/tokenize", {"model": "chat", "content": "a"}),
     ("/tokenize", {"model": "chat", "content": "a 𓀀", "with_pieces": True}),
     ("/detokenize", {"model": "chat", "tokens": [1, 2644]}),

@@ -25,6 +25,8 @@ const LEAST_CONTEXT: usize = 256;
 
 /// The longest template or token text that a load report carries. Real ones are far shorter.
 const LONGEST_REPORTED_TEXT: usize = 256 << 10;
+/// Labels are in load reports too, and in every request to classify.
+const MOST_LABEL_BYTES: usize = 1 << 20;
 
 type Reason = Box<dyn std::error::Error + Send + Sync>;
 
@@ -130,6 +132,22 @@ fn reportable(text: &str) -> String {
     if fits { text.into() } else { String::new() }
 }
 
+fn classifier_info(model: &Model) -> Result<Option<v1::Classifier>, Reason> {
+    let (labels, single_label) = match (model.student(), model.classifier()) {
+        (Some(student), _) => (student.labels(), true),
+        (None, Some(head)) => (head.labels(), head.is_single_label()),
+        (None, None) => return Ok(None),
+    };
+    let info = v1::Classifier {
+        labels: labels.into(),
+        single_label,
+    };
+    if info.encoded_len() > MOST_LABEL_BYTES {
+        return Err(format!("its labels take over {} MiB", MOST_LABEL_BYTES >> 20).into());
+    }
+    Ok(Some(info))
+}
+
 fn language(file: &Gguf, options: &ModelOptions) -> Result<Language, Reason> {
     let chosen = options.chat_template.as_deref();
     Language::with_chat_template(file.metadata(), chosen).map_err(|error| match error {
@@ -211,7 +229,9 @@ impl Loaded {
             tracing::warn!("{name}: there is room for {has} of KV memory, not {chosen}");
         }
         let trained = model.trained_context();
-        let mut wanted = options.context.unwrap_or(trained);
+        // A student reads a text of any length in windows of a fixed size, which must fit.
+        let window = model.student().map_or(0, |student| student.window());
+        let mut wanted = options.context.unwrap_or(trained).max(window);
         if wanted > trained {
             tracing::warn!(
                 "{name} was trained on {trained} tokens, fewer than the context of {wanted}"
@@ -224,7 +244,7 @@ impl Loaded {
             let shortage = format!(
                 "a context of {wanted} tokens needs {needs} of KV memory, and there is {has}"
             );
-            if kv_tokens == 0 {
+            if kv_tokens < window.max(1) {
                 return Err(shortage.into());
             }
             tracing::warn!("{name}: {shortage}, so it is lowered to {kv_tokens} (see --kv-memory)");
@@ -300,6 +320,7 @@ impl Loaded {
         );
         let tokenizer = language.tokenizer();
         let spelling = |token: Option<u32>| reportable(&tokenizer.decode(token.as_slice()));
+        let classifier = classifier_info(&model)?;
         let info = ModelInfo {
             name: options.name,
             other_names: options.other_names,
@@ -308,11 +329,12 @@ impl Loaded {
             context_tokens: limits.context.try_into()?,
             slots: limits.slots.try_into()?,
             generates: model.generates(),
-            embeds: options.embeddings || !(model.generates() || model.ranks()),
+            embeds: options.embeddings || !(model.generates() || classifier.is_some()),
             reranks: model.ranks(),
             bos_token: spelling(tokenizer.bos()),
             eos_token: spelling(tokenizer.eos()),
             chat_template,
+            classifier,
         };
         let scheduler = Scheduler::new(Arc::new(model), tokenizer.end_tokens(), limits, cpu)?;
         let (intake, max_tokens) = (scheduler.intake(), options.sampling.max_tokens);

@@ -66,27 +66,33 @@ pub(crate) async fn announce(fleet: Fleet, url: String, requires_key: bool) {
     while !fleet.is_ready() {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
-    let Some(model) = fleet
-        .models()
-        .into_iter()
-        .max_by_key(|model| model.generates)
-    else {
+    let Some(model) = fleet.models().into_iter().max_by_key(|model| {
+        (
+            model.classifier.is_some() && !model.reranks,
+            model.generates,
+        )
+    }) else {
         return;
     };
     let (route, body) = if model.generates {
         let messages = json!([{"role": "user", "content": "Translate to French: Good morning"}]);
         (
-            "chat/completions",
+            "v1/chat/completions",
             json!({"model": model.name, "messages": messages}),
         )
     } else if model.embeds {
         (
-            "embeddings",
+            "v1/embeddings",
+            json!({"model": model.name, "input": "Good morning"}),
+        )
+    } else if !model.reranks {
+        (
+            "classify",
             json!({"model": model.name, "input": "Good morning"}),
         )
     } else {
         (
-            "rerank",
+            "v1/rerank",
             json!({"model": model.name, "query": "greeting", "documents": ["Good morning", "Blue"]}),
         )
     };
@@ -99,6 +105,6 @@ pub(crate) async fn announce(fleet: Fleet, url: String, requires_key: bool) {
     // A closed output is no reason to stop serving.
     let _ = writeln!(
         io::stdout(),
-        "Ready. Try:\n  curl {url}/v1/{route}{key} -d '{body}'"
+        "Ready. Try:\n  curl {url}/{route}{key} -d '{body}'"
     );
 }

@@ -13,7 +13,8 @@ use serde_json::Value;
 use super::{
     App,
     dialect::{
-        chat, completion, decisions, embeddings, info, models, native, rerank, responses, tokens,
+        chat, classify, completion, decisions, embeddings, info, models, native, rerank, responses,
+        tokens,
     },
     error::ApiError,
     guard, history, off_thread,
@@ -34,6 +35,7 @@ fn api_routes() -> Routes {
         (&["/v1/rerank", "/rerank", "/v1/reranking", "/reranking", "/v2/rerank"], rerank::endpoint()),
         (&["/v1/decisions", "/decisions"], decisions::openai::endpoint()),
         (&["/v1/systemone", "/systemone"], decisions::systemone::endpoint()),
+        (&["/classify", "/v1/classify"], classify::endpoint()),
         (&["/v1/responses", "/responses"], responses::endpoint()),
         (&["/v1/responses/{*stored}", "/responses/{*stored}"], responses::stored_endpoint()),
         (&["/v1/conversations", "/conversations"], responses::stored_endpoint()),

@@ -1,6 +1,7 @@
 //! The fleet's access to the ledger, the metrics and the spending cap.
 
 use drover_common::exposition;
+use drover_proto::v1;
 
 use super::{Fleet, FleetError, FleetOptions, ModelSettings, metrics};
 use crate::{budget::Budget, ledger::Ledger, policy::SpendingCap};
@@ -45,6 +46,16 @@ impl Fleet {
     pub(crate) fn resolve_exactly(&self, name: &str) -> Result<String, FleetError> {
         let mut state = self.shared.lock();
         state.roster.catalog().resolve(Some(name), false)
+    }
+
+    /// The labels of the listed `model`, as last reported, or `None` if it is not a classifier.
+    pub(crate) fn classifier(&self, model: &str) -> Result<Option<v1::Classifier>, FleetError> {
+        let mut state = self.shared.lock();
+        let catalog = state.roster.catalog();
+        match catalog.model(model).and_then(|it| it.classifier.clone()) {
+            None => catalog.resolve(Some(model), false).map(|_| None),
+            known => Ok(known),
+        }
     }
 
     pub(crate) fn ledger(&self) -> &Ledger {

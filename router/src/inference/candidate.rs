@@ -35,6 +35,8 @@ pub(crate) struct Candidate {
     /// Each prompt's length in tokens.
     pub prompts: Vec<u32>,
     pub choices_per_prompt: usize,
+    /// A classifier's answer is whole at its admission, so that holding it back delays nothing.
+    pub is_whole: bool,
     pub first_token_at: Option<Instant>,
     pub queue_seconds: Option<f64>,
     /// When the last choice finished, and what the quality rules found.
@@ -63,11 +65,15 @@ impl Candidate {
         let choices_per_prompt = first.choices as usize;
         let choices = choices_per_prompt * requests.len();
         let review = Review::new(policy, first, choices);
-        // The router checks formats and tool calls against their schemas, in `Review`.
-        requests.iter_mut().for_each(|it| it.checks_schemas = true);
+        // The router checks formats and tool calls against their schemas, and acts on a
+        // classifier's verdict, in `Review`.
+        for request in &mut requests {
+            (request.checks_schemas, request.heeds_verdict) = (true, true);
+        }
         let admissions = requests.into_iter().map(|request| fleet.generate(request));
         let answers = try_join_all(admissions).await?;
         Ok(Self {
+            is_whole: answers[0].is_from_classifier,
             name: model.clone(),
             model,
             fingerprint: answers[0].fingerprint().to_owned(),

@@ -57,7 +57,7 @@ impl Attempts<'_> {
             };
             // This is what is recorded if the client leaves before the fallback replies.
             note(FallbackResult::Cancelled);
-            let second = self.ask_second(&fallback.target, copies, holds, first.is_ok());
+            let second = self.ask_second(&fallback.target, copies, reason, holds, first.is_ok());
             match second.await {
                 Ok(second) => {
                     note(FallbackResult::Answered);
@@ -80,7 +80,7 @@ impl Attempts<'_> {
         let (context, policy) = (self.context, self.settings.policy.clone());
         let mut candidate = Candidate::open(&context.fleet, requests, policy).await?;
         context.record().worker = candidate.worker.clone();
-        if holds {
+        if holds || candidate.is_whole {
             candidate.hold().await?;
         }
         Ok(candidate)
@@ -90,9 +90,11 @@ impl Attempts<'_> {
     pub(super) fn trigger(&self, error: &FleetError) -> Option<Trigger> {
         let has_deadline = self.settings.deadlines.total.is_some();
         match error {
-            FleetError::Refused(refusal) => {
-                (refusal.reason() == Reason::ContextExceeded).then_some(Trigger::Context)
-            }
+            FleetError::Refused(refusal) => match refusal.reason() {
+                Reason::ContextExceeded => Some(Trigger::Context),
+                Reason::Unfamiliar => Some(Trigger::Unfamiliar),
+                _ => None,
+            },
             FleetError::Overloaded { .. } if !has_deadline => Some(Trigger::NoWorker),
             FleetError::Overloaded { .. }
             | FleetError::DeadlineTooShort(_)
@@ -108,11 +110,13 @@ impl Attempts<'_> {
         &self,
         target: &Target,
         requests: Option<Vec<GenerateRequest>>,
+        reason: Trigger,
         holds: bool,
         has_answer: bool,
     ) -> Second {
         let requests = requests.ok_or(FallbackResult::Forbidden)?;
-        if requests.iter().any(only_reads) {
+        // A request that is not a classifier's task was written for its fallback, token ids and all.
+        if reason != Trigger::Unfamiliar && requests.iter().any(is_for_one_model) {
             return Err(FallbackResult::Unsupported);
         }
         let asked = |deadline| async move {
@@ -156,9 +160,6 @@ impl Attempts<'_> {
         deadline: Option<Instant>,
         holds: bool,
     ) -> Second {
-        if requests.iter().any(has_token_ids) {
-            return Err(FallbackResult::Unsupported);
-        }
         for request in &mut requests {
             self.readdress(request.envelope.get_or_insert_default(), name, deadline)?;
         }
@@ -194,6 +195,7 @@ impl Attempts<'_> {
     pub(super) fn result_of(&self, name: &str, error: &FleetError) -> FallbackResult {
         match self.trigger(error) {
             Some(Trigger::Deadline) => FallbackResult::TooLate,
+            Some(Trigger::Unfamiliar) => FallbackResult::Unsupported,
             trigger => self.failed(name, trigger.map_or("refused", Trigger::as_str)),
         }
     }
@@ -268,6 +270,10 @@ impl Attempts<'_> {
         tracing::warn!(request_id, fallback, problem, "a fallback failed");
         FallbackResult::Failed
     }
+}
+
+fn is_for_one_model(request: &GenerateRequest) -> bool {
+    only_reads(request) || has_token_ids(request)
 }
 
 /// Whether the request only warms a cache or scores a prompt, which no other model can do for it.

@@ -22,7 +22,7 @@ mod usage;
 pub(crate) use self::{
     choice::Choice,
     context::RequestContext,
-    decision::{Answer, Decided, DecisionParams},
+    decision::{Answer, ClassifyParams, Decided, DecisionParams},
     ids::{new_id, unix_seconds},
     report::Report,
     request::{GenerationParams, Request, RequestOptions, Seed},

@@ -6,6 +6,7 @@ mod schema;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
+use drover_proto::v1;
 use regex::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -65,7 +66,7 @@ pub enum Target {
     Upstream(Arc<Upstream>),
 }
 
-/// Why a model's own answer will not do. The first five and the last are the quality rules.
+/// Why a model's own answer will not do. The first five and the last two are the quality rules.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -88,6 +89,8 @@ pub enum Trigger {
     NoWorker,
     /// The model wanted none of the choices that the format gave it.
     ChoiceMass,
+    /// The input is unlike a student's examples, or the request is not a classifier's task.
+    Unfamiliar,
 }
 
 /// The most that may be paid to upstreams by the token in one UTC day.
@@ -115,7 +118,7 @@ impl Fallback {
             target,
             triggers: vec![
                 Length, Schema, Pattern, Labels, Confidence, Deadline, Context, NoWorker,
-                ChoiceMass,
+                ChoiceMass, Unfamiliar,
             ],
             hold_streams: false,
         }
@@ -123,6 +126,14 @@ impl Fallback {
 }
 
 impl Trigger {
+    /// The rule that a student says its own answer fails.
+    pub(crate) fn of_verdict(verdict: &v1::Verdict) -> Option<Self> {
+        match verdict.unfamiliar {
+            true => Some(Self::Unfamiliar),
+            false => verdict.unsure.then_some(Self::Confidence),
+        }
+    }
+
     /// Its spelling in JSON, in metrics and in the configuration file.
     pub fn as_str(self) -> &'static str {
         match self {
@@ -135,6 +146,7 @@ impl Trigger {
             Self::Context => "context",
             Self::NoWorker => "no_worker",
             Self::ChoiceMass => "choice_mass",
+            Self::Unfamiliar => "unfamiliar",
         }
     }
 }

@@ -25,6 +25,8 @@ struct ChoiceState {
     log_confidence: f64,
     log_choice_mass: f64,
     is_cut: bool,
+    /// The rule that a student says its own answer fails.
+    doubt: Option<Trigger>,
     /// Each call's name and arguments.
     calls: Vec<(String, String)>,
 }
@@ -86,6 +88,7 @@ impl Review {
         };
         seen.log_confidence += delta.log_confidence;
         seen.log_choice_mass += delta.log_choice_mass;
+        seen.doubt = delta.verdict.as_ref().and_then(Trigger::of_verdict);
         if self.keeps_text {
             seen.text += &delta.text;
         }
@@ -126,6 +129,9 @@ impl Review {
     }
 
     fn fault(&self, seen: &ChoiceState) -> Option<Trigger> {
+        if seen.doubt.is_some() {
+            return seen.doubt;
+        }
         if seen.is_cut {
             return Some(Trigger::Length);
         }

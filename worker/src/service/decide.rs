@@ -14,6 +14,7 @@ use prost::Message;
 use tonic::Status;
 
 use super::call::Call;
+use super::classify;
 use super::error::CallError;
 use crate::Worker;
 use crate::bias_cache::{BiasCache, BiasKey};
@@ -47,6 +48,9 @@ pub(super) async fn decide(
     mut request: v1::DecideRequest,
 ) -> Result<v1::DecideReply, CallError> {
     let mut call = worker.open_call(request.envelope.take(), request.encoded_len())?;
+    if call.model.info.classifier.is_some() {
+        return classify::decide(call, request).await;
+    }
     if !call.model.info.generates {
         call.outcome = "INVALID";
         let message = "this model is an encoder, and cannot answer questions";
@@ -170,9 +174,11 @@ impl Job {
                 .map(|((question, _, bias), logprobs)| v1::Answer {
                     probabilities: question.probabilities(logprobs, bias),
                     choice_mass: Some(Question::choice_mass(logprobs)),
+                    ..v1::Answer::default()
                 });
             v1::Decision {
                 answers: answers.collect(),
+                truncated: None,
             }
         };
         let by_input = logprobs.chunks(self.questions.len());

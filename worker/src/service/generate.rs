@@ -15,7 +15,7 @@ use tonic::Status;
 
 use super::call::Call;
 use super::error::CallError;
-use super::{events, prompts};
+use super::{events, label_chat, prompts};
 use crate::Worker;
 use crate::loading::Served;
 
@@ -36,8 +36,22 @@ fn item(event: Result<Kind, CallError>) -> Item {
     }
 }
 
-pub(super) async fn answer(worker: &Worker, request: GenerateRequest) -> BoxStream<'static, Item> {
-    let (first, answer) = match admit(worker, request).await {
+pub(super) async fn answer(
+    worker: &Worker,
+    mut request: GenerateRequest,
+) -> BoxStream<'static, Item> {
+    let call = match worker.open_call(request.envelope.take(), request.encoded_len()) {
+        Ok(call) => call,
+        Err(error) => return stream::iter([item(Err(error))]).boxed(),
+    };
+    if call.model.info.classifier.is_some() {
+        let events = match label_chat::answer(call, request).await {
+            Ok(events) => events.into_iter().map(Ok).collect(),
+            Err(error) => vec![Err(error)],
+        };
+        return stream::iter(events).map(item).boxed();
+    }
+    let (first, answer) = match admit(call, request).await {
         Ok((admitted, answer)) => (Ok(Kind::Admitted(admitted)), Some(answer)),
         Err(error) => (Err(error), None),
     };
@@ -76,10 +90,9 @@ struct EventStream {
 }
 
 async fn admit(
-    worker: &Worker,
-    mut request: GenerateRequest,
+    mut call: Call,
+    request: GenerateRequest,
 ) -> Result<(v1::Admitted, EventStream), CallError> {
-    let mut call = worker.open_call(request.envelope.take(), request.encoded_len())?;
     let most_events =
         request.choices.max(1) as usize * (call.model.info.context_tokens as usize + 1) + 3;
     let (caller, events) = call.caller(most_events);
@@ -91,7 +104,7 @@ async fn admit(
     } = call.prepare(|model| submit(model, request, caller)).await?;
     let admitted = v1::Admitted {
         prompt_tokens,
-        first_report: worker.0.reports.load(SeqCst) + 1,
+        first_report: call.worker.0.reports.load(SeqCst) + 1,
     };
     Ok((
         admitted,

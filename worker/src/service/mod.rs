@@ -1,10 +1,12 @@
 //! The gRPC service: protocol messages to engine requests, and engine events back.
 
 mod call;
+mod classify;
 mod decide;
 mod error;
 mod events;
 mod generate;
+mod label_chat;
 mod prompts;
 mod reports;
 #[cfg(test)]

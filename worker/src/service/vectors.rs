@@ -1,9 +1,12 @@
 //! `Embed` and `Rerank`.
 
+use std::time::Duration;
+
 use drover_engine::scheduler::{Caller, Event, Readout};
 use drover_engine::text::{Encode, Tokenizer};
 use drover_proto::v1::{self, input::Kind};
 use prost::Message;
+use tokio::sync::mpsc;
 use tonic::Status;
 
 use super::call::Call;
@@ -137,17 +140,31 @@ async fn compute(
     count: usize,
     prepare: impl FnOnce(&Served, Caller) -> Result<Submitted, CallError> + Send + 'static,
 ) -> Result<(Vec<Vec<f32>>, Submitted), CallError> {
-    let (caller, mut events) = call.caller(count + 2);
+    let (caller, events) = call.caller(count + 2);
     let submitted = call.prepare(|model| prepare(model, caller)).await?;
-    let (mut vectors, mut missing) = (vec![Vec::new(); count], count);
+    let (vectors, _) = collect(&mut call, events, count).await?;
+    Ok((vectors, submitted))
+}
+
+/// The vectors of the `count` passages that were submitted, and how long they were queued.
+pub(super) async fn collect(
+    call: &mut Call,
+    mut events: mpsc::Receiver<Event>,
+    count: usize,
+) -> Result<(Vec<Vec<f32>>, Duration), CallError> {
+    let (mut vectors, mut missing, mut queued) = (vec![Vec::new(); count], count, Duration::ZERO);
     while missing > 0 {
-        if let Event::Vector { index, values } = call.next_event(&mut events).await? {
-            vectors[index] = values;
-            missing -= 1;
+        match call.next_event(&mut events).await? {
+            Event::Started { waited, .. } => queued = waited,
+            Event::Vector { index, values } => {
+                vectors[index] = values;
+                missing -= 1;
+            }
+            _ => {}
         }
     }
     call.outcome = "DONE";
-    Ok((vectors, submitted))
+    Ok((vectors, queued))
 }
 
 /// Warns once about token ids from another tokenizer. They are valid input, and give a meaningless

@@ -55,7 +55,7 @@ pub(crate) async fn serve(worker: Worker) -> Result<(String, String)> {
     }
     ensure!(
         fleet.models().iter().all(|model| model.generates),
-        "this model embeds or ranks texts, and cannot chat"
+        "this model embeds, ranks or classifies texts, and cannot chat"
     );
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await;
     let listener = listener.context("cannot listen on loopback")?;

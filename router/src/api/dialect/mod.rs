@@ -1,6 +1,7 @@
 //! The handlers: each reads one kind of request, and writes its kind of reply.
 
 pub(crate) mod chat;
+pub(crate) mod classify;
 pub(crate) mod completion;
 pub(crate) mod decisions;
 pub(crate) mod embeddings;

@@ -42,8 +42,11 @@ struct Model<'a> {
     owned_by: &'static str,
     /// The other names that it answers to.
     aliases: &'a [String],
-    /// What it can do, such as `completion`, `embedding` and `rerank`.
+    /// What it can do, such as `completion`, `embedding`, `rerank` and `classify`.
     capabilities: Vec<&'static str>,
+    /// A classifier's labels, in the order of its probabilities.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    labels: Option<&'a [String]>,
     /// The context length in tokens. Null while the model loads.
     context_length: Option<u32>,
     /// The context length, under vLLM's name.
@@ -170,10 +173,14 @@ fn named(app: &App, name: Option<&str>) -> Result<ModelInfo> {
 }
 
 fn describe<'a>(app: &App, model: &'a ModelInfo) -> Model<'a> {
+    // A reranker's head has one label, which has no real name.
+    let labels = model.classifier.as_ref().map(|it| &it.labels[..]);
+    let labels = labels.filter(|labels| *labels != ["LABEL_0"]);
     let abilities = [
         (model.generates, "completion"),
         (model.embeds, "embedding"),
         (model.reranks, "rerank"),
+        (labels.is_some(), "classify"),
     ];
     let abilities = abilities.into_iter().filter(|(has, _)| *has);
     let context = (model.context_tokens > 0).then_some(model.context_tokens);
@@ -184,6 +191,7 @@ fn describe<'a>(app: &App, model: &'a ModelInfo) -> Model<'a> {
         owned_by: "drover",
         aliases: &model.other_names,
         capabilities: abilities.map(|(_, name)| name).collect(),
+        labels,
         context_length: context,
         max_model_len: context,
         meta: Context { n_ctx: context },

@@ -212,7 +212,9 @@ impl Retries {
 /// The error for a refusal that no other worker would reverse.
 pub(crate) fn final_error(refusal: Refusal) -> FleetError {
     match refusal.reason() {
-        Reason::Invalid | Reason::ContextExceeded => FleetError::Refused(refusal),
+        Reason::Invalid | Reason::ContextExceeded | Reason::Unfamiliar => {
+            FleetError::Refused(refusal)
+        }
         Reason::Deadline => FleetError::DeadlineExceeded(refusal.message),
         _ => FleetError::Failed(refusal.message),
     }

@@ -20,6 +20,7 @@ pub struct GenerateStream {
     worker_id: String,
     fingerprint: String,
     prompt_tokens: u32,
+    pub(crate) is_from_classifier: bool,
     events: backlog::Receiver,
     _relay: AbortOnDropHandle<()>,
 }
@@ -42,6 +43,7 @@ impl Fleet {
             worker_id: stream.attempt.ticket.worker_id.clone(),
             fingerprint: stream.attempt.ticket.fingerprint.clone(),
             prompt_tokens: stream.prompt_tokens,
+            is_from_classifier: stream.attempt.ticket.is_classifier,
             events,
             _relay: AbortOnDropHandle::new(tokio::spawn(relay.run(stream, sender))),
         })

@@ -22,7 +22,7 @@ pub(crate) enum Task {
 impl Task {
     pub(crate) fn is_offered_by(self, model: &v1::ModelInfo) -> bool {
         match self {
-            Self::Generate | Self::Decide => model.generates,
+            Self::Generate | Self::Decide => model.generates || model.classifier.is_some(),
             Self::Embed => model.embeds,
             Self::Rerank => model.reranks,
             Self::Text => true,

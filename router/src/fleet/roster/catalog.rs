@@ -9,6 +9,7 @@ use crate::fleet::{
     FleetError, FleetOptions, WorkerState,
     placement::{Hints, Member, MemberId, Popularity, ReplicaId, TokenRate},
 };
+use crate::policy::Target;
 
 /// Models that have lost all their workers are remembered while there are no more than this.
 const MOST_REMEMBERED: usize = 256;
@@ -19,6 +20,9 @@ pub struct Catalog {
     /// The members, each worker once though it be known at several addresses.
     pub(super) workers: Vec<MemberId>,
     pub(super) warnings: BTreeSet<String>,
+    /// A classifier whose fallback is the only other model. It counts as the only model, so that
+    /// putting a student in front of a model changes nothing for clients that name none.
+    front: Option<String>,
 }
 
 /// The workers that serve one name.
@@ -62,7 +66,10 @@ impl Catalog {
     }
 
     pub(super) fn look_up(&self, name: Option<&str>, any_name: bool) -> Option<&Pool> {
-        let only = || self.listed().next().filter(|_| self.listed().count() == 1);
+        let only = || match &self.front {
+            Some(front) => self.pools.get(front),
+            None => self.listed().next().filter(|_| self.listed().count() == 1),
+        };
         match name {
             Some(name) => self.find(name).or_else(|| only().filter(|_| any_name)),
             None => only(),
@@ -79,6 +86,23 @@ impl Catalog {
             .values()
             .filter(|pool| pool.info.name == name || pool.other_names.contains(name))
             .min_by_key(|pool| (!pool.listed, pool.info.name != name, pool.ready.is_empty()))
+    }
+
+    fn find_front(&self, options: &FleetOptions) -> Option<String> {
+        let is_in_front = |pool: &&Pool| {
+            let fallback = options
+                .policy(&pool.info)
+                .and_then(|it| it.fallback.as_ref());
+            let behind = match fallback.map(|it| &it.target) {
+                Some(Target::Model(name)) => self.find(name),
+                _ => None,
+            };
+            // A reranker has a classifier too, but picks no label.
+            (pool.info.classifier.as_ref()).is_some_and(|it| it.single_label)
+                && behind.is_some_and(|it| it.listed && it.info.name != pool.info.name)
+        };
+        let front = self.listed().find(is_in_front)?;
+        (self.listed().count() == 2).then(|| front.info.name.clone())
     }
 
     fn not_found(&self, name: Option<&str>) -> FleetError {
@@ -142,6 +166,7 @@ impl Catalog {
                 ));
             }
         }
+        self.front = self.find_front(options);
         // With no worker yet, every name would look misspelt.
         for name in options.model_names().filter(|_| self.is_ready()) {
             if self.find(name).is_none() {
@@ -161,8 +186,16 @@ impl Pool {
     fn add(&mut self, replica: ReplicaId, info: &v1::ModelInfo, state: WorkerState) {
         let ready = state == WorkerState::Ready;
         let shown = (!self.ready.is_empty(), self.info.context_tokens);
+        // A worker that is loading reports no labels, and neither does an older one. Those of the
+        // same file are kept, since a fallback needs them while no worker is ready.
+        let is_same_file = info.digest.is_empty() || info.digest == self.info.digest;
+        let known = self.info.classifier.clone().filter(|_| is_same_file);
+        let classifier = info.classifier.clone().or(known);
         if !self.listed || (ready, info.context_tokens) > shown {
             self.info.clone_from(info);
+            self.info.classifier = classifier;
+        } else if info.digest == self.info.digest {
+            self.info.classifier = classifier;
         }
         if !self.listed {
             self.other_names.clear();

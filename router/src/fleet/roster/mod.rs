@@ -224,6 +224,7 @@ impl Roster {
             worker_id: member.name().to_owned(),
             fingerprint: info.fingerprint.clone(),
             context_tokens: info.context_tokens,
+            is_classifier: info.classifier.is_some(),
             found_idle,
             number: self.next_ticket,
             work,

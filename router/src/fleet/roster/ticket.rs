@@ -12,6 +12,7 @@ pub struct Ticket {
     pub fingerprint: String,
     /// The model's context length on that worker.
     pub context_tokens: u32,
+    pub(crate) is_classifier: bool,
     /// Whether the worker had no other work.
     pub found_idle: bool,
     pub(super) number: u64,

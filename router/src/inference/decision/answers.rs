@@ -19,6 +19,8 @@ pub(crate) struct Answer {
     pub confidence: Option<f64>,
     pub choice_mass: Option<f64>,
     pub failed_rule: Option<Trigger>,
+    /// A classifier's, if they were asked for and it has them.
+    pub logits: Vec<f32>,
 }
 
 /// The answers about one input.
@@ -26,6 +28,8 @@ pub(crate) struct DecidedItem {
     /// One for each question.
     pub answers: Vec<Answer>,
     pub report: Report,
+    /// Set if a classifier read only a part of the input.
+    pub truncated: Option<v1::Truncated>,
 }
 
 /// What one model or upstream answered.
@@ -59,7 +63,10 @@ impl Answers {
         let item = |decision: v1::Decision| {
             let answers = request.questions.iter().zip(decision.answers);
             let judged = answers.map(|(question, answer)| Answer::judge(question, answer, policy));
-            DecidedItem::new(model, judged.collect())
+            DecidedItem {
+                truncated: decision.truncated,
+                ..DecidedItem::new(model, judged.collect())
+            }
         };
         Ok(Self {
             model: model.into(),
@@ -91,8 +98,10 @@ impl Answer {
             (probabilities[a].total_cmp(&probabilities[b])).then_with(|| label(b).cmp(label(a)))
         });
         let best = best.unwrap_or(0);
-        let confidence = probabilities.get(best).copied();
-        let failed_rule = label_fault(question, best, policy)
+        let confidence =
+            (answer.verdict).map_or(probabilities.get(best).copied(), |it| it.confidence);
+        let failed_rule = (answer.verdict.as_ref().and_then(Trigger::of_verdict))
+            .or_else(|| label_fault(question, best, policy))
             .or_else(|| policy?.probability_fault(confidence, choice_mass));
         Self {
             probabilities,
@@ -100,6 +109,7 @@ impl Answer {
             confidence,
             choice_mass,
             failed_rule,
+            logits: answer.logits,
         }
     }
 
@@ -112,6 +122,7 @@ impl Answer {
             confidence: None,
             choice_mass: None,
             failed_rule: label_fault(question, best, policy),
+            logits: Vec::new(),
         }
     }
 }
@@ -127,6 +138,7 @@ impl DecidedItem {
         Self {
             report: report(answered_by, answers.iter()),
             answers,
+            truncated: None,
         }
     }
 }

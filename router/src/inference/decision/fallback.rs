@@ -104,6 +104,10 @@ impl Attempts<'_> {
         if self.forbids_fallback {
             return Err(FallbackResult::Forbidden);
         }
+        // Token ids would mean other text to another model.
+        if (request.classify.as_ref()).is_some_and(|it| !it.tokens.is_empty()) {
+            return Err(FallbackResult::Unsupported);
+        }
         let ask = |deadline| async move {
             match target {
                 Target::Model(name) => {

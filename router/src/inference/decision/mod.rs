@@ -4,6 +4,7 @@
 //! counts the request once, under the worst of them.
 
 mod answers;
+mod classify;
 mod fallback;
 
 use std::mem;
@@ -12,6 +13,7 @@ use drover_proto::v1;
 
 use self::answers::Answers;
 pub(crate) use self::answers::{Answer, DecidedItem};
+pub(crate) use self::classify::ClassifyParams;
 use super::{context::Ending, fallback::Attempts, report::Report, request::Request};
 use crate::{
     fleet::FleetResult,
@@ -46,7 +48,15 @@ pub(crate) struct Decided {
 
 impl Request {
     /// Gets the answers from the request's model or its fallback, and ends the request.
-    pub(crate) async fn decide(mut self, params: DecisionParams) -> FleetResult<Decided> {
+    pub(crate) async fn decide(self, params: DecisionParams) -> FleetResult<Decided> {
+        self.decide_with(params, None).await
+    }
+
+    async fn decide_with(
+        mut self,
+        params: DecisionParams,
+        classify: Option<v1::ClassifyOptions>,
+    ) -> FleetResult<Decided> {
         if let Some(rules) = params.rules {
             self.tighten(rules)?;
         }
@@ -54,6 +64,7 @@ impl Request {
             envelope: Some(mem::take(&mut self.envelope)),
             inputs: params.inputs,
             questions: params.questions,
+            classify,
         };
         let attempts = Attempts {
             context: &self.context,
