@@ -156,6 +156,7 @@ def test_requests_give_their_labels_and_instructions(user, words):
     )
     unknown = requests(user, [*ROWS[:2], ["Hi", "greeting"]])
     assert "line 3: the label `greeting`" in user.refusal(*words(unknown))
+    assert "leave out --text" in user.refusal(*words(unknown, "--text", "message"))
 
 
 def test_mistakes_are_named_and_no_input_is_replaced(user, words, plain):
@@ -187,11 +188,12 @@ def test_a_teachers_answers_survive_ctrl_c_and_are_never_stale(user, words, teac
     prices = ["--input-usd-per-million", "2", "--output-usd-per-million", "10"]
     command = words(TABLE, *taught(teacher), *prices, "--concurrency", "2")
     terminal = user.terminal(*command)
-    wait_until(lambda: len(held) == 2, "both requests are held")
+    wait_until(lambda: terminal.read() and len(held) == 2, "both requests are held")
     terminal.expect(" of 200 texts")
     terminal.type("\x03")
     terminal.expect("finishing the requests in flight")
     release.set()
+    terminal.expect("the same command goes on")
     assert terminal.wait() == 130 and not (user.home / "s.gguf").exists()
     first = len(teacher.answered)
 
@@ -225,6 +227,7 @@ def test_a_teacher_is_retried_and_its_refusals_are_reported(user, words, teacher
     assert "401 Unauthorized: Bearer <key>" in user.refusal(*command, "sk-wrong-key")
     done = user.run(*command, KEY)
     assert len(teacher.answered) == 199 and "gave no label for line 2." in done.stderr
+    assert "refused line 2: 400 Bad Request" in done.stderr
     assert teacher.answered[0]["messages"][0]["content"] == "Sort."
     assert KEY not in (user.home / "s.gguf.teacher.jsonl").read_text()
 

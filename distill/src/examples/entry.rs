@@ -34,18 +34,18 @@ impl<'a> Reader<'a> {
         [text].into_iter().chain(label).collect()
     }
 
-    pub(super) fn row(&mut self, Entry { line, fields, .. }: Entry) -> Result<Row, String> {
-        let is_request = ["body", "messages"].iter().any(|name| {
-            (fields.get(*name)).is_some_and(|value| value.is_object() || value.is_array())
-        });
-        let is_named = |name: &String| field(&fields, name).is_some();
+    pub(super) fn row(&mut self, entry: Entry) -> Result<Row, String> {
+        let (line, mut fields) = (entry.line, entry.fields);
         let mut row = Row {
             line,
             text: String::new(),
             label: self.label(&fields)?,
             request: None,
         };
-        if is_request && !self.options.text.as_ref().is_some_and(is_named) {
+        if is_request(&fields) && self.options.text.is_none() {
+            // The label must not reach a teacher as a field of the request.
+            let label = self.options.label.as_deref();
+            fields.retain(|name, _| !label.is_some_and(|label| name.eq_ignore_ascii_case(label)));
             let chat = Chat::read(fields)?;
             self.check_task(line, chat.task)?;
             row.label = row.label.or(chat.answer.as_deref().map(unwrapped));
@@ -83,6 +83,9 @@ impl<'a> Reader<'a> {
         match found {
             Some(Value::Null) => Ok(String::new()),
             Some(value) => scalar(value).ok_or_else(|| format!("{name} must be a text")),
+            None if is_request(fields) => {
+                Err("a request's text is its last user message, so leave out --text".into())
+            }
             None => Err(format!(
                 "no field is named {name} among {}; name the text's with --text",
                 quoted(fields.keys())
@@ -108,6 +111,11 @@ impl<'a> Reader<'a> {
             (label, _) => Ok(label.filter(|label| !label.is_empty())),
         }
     }
+}
+
+fn is_request(fields: &Map<String, Value>) -> bool {
+    let has = |name, is_shaped: fn(&Value) -> bool| fields.get(name).is_some_and(is_shaped);
+    has("body", Value::is_object) || has("messages", Value::is_array)
 }
 
 /// The field of that name, in any case.

@@ -74,7 +74,7 @@ impl Teacher {
             None => !answer.trim().is_empty(),
         };
         let mut has_worked = answers.iter().flatten().any(gives_label);
-        let (mut fault, mut last_miss) = (None, String::new());
+        let (mut fault, mut last_miss, mut first_refusal) = (None, String::new(), None);
         let ask = async |index| (index, client.ask(&body(index), &stop).await);
         let mut replies = stream::iter(missing)
             .take_while(|_| future::ready(!stop.is_cancelled()))
@@ -94,6 +94,7 @@ impl Teacher {
                 Err(Failure::Refused(why)) => {
                     spending.add(Some(client::Usage::default()), began.elapsed());
                     last_miss = format!("refused line {}: {why}", rows[index].line);
+                    first_refusal.get_or_insert_with(|| format!("The teacher {last_miss}"));
                     answers[index] = Some(String::new());
                 }
                 Err(Failure::Fatal(why)) => fault = fault.or(Some(self.failed(&why, &spending))),
@@ -116,6 +117,7 @@ impl Teacher {
             return Err(error);
         }
         if let Some(answers) = answers.into_iter().collect::<Option<Vec<_>>>() {
+            examples.warnings.extend(first_refusal);
             examples.relabel(model, &answers)?;
         }
         Ok(spending)
