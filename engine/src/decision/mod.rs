@@ -33,14 +33,15 @@ pub enum QuestionKind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Layout {
-    /// For an input that is no longer than the question.
+    /// For a choice whose input is no longer than the question.
     QuestionFirst,
-    /// For a longer input.
+    /// For a longer input, and for predicates and scores.
     InputFirst,
 }
 
 /// A question, ready to be asked of one model about any input.
 pub struct Question {
+    kind: QuestionKind,
     prompt: Prompt,
     /// The length of all that the client wrote.
     bytes: usize,
@@ -52,12 +53,13 @@ pub struct Question {
 }
 
 impl Question {
-    /// Takes each option's label and its description, which may be empty.
+    /// Takes each option's label and its description, which may be empty, and the model's context.
     pub fn new<'a>(
         language: &Language,
         kind: QuestionKind,
         instructions: &str,
         options: impl IntoIterator<Item = (&'a str, &'a str)>,
+        context: usize,
     ) -> Result<Self, Error> {
         let given = Vec::from_iter(options);
         if given.len() < 2 || kind == QuestionKind::Predicate && given.len() > 2 {
@@ -70,7 +72,7 @@ impl Question {
             order.sort_by_key(|&index| given[index]);
         }
         let shown = Vec::from_iter(order.iter().map(|&index| given[index]));
-        let prompt = Prompt::new(kind, instructions, &shown);
+        let prompt = Prompt::new(kind, instructions, &shown, context);
         let tokenizer = language.tokenizer();
         let options = Vec::from_iter(prompt.answers().map(|it| tokenizer.encode_fragment(it)));
         let option_bytes = given
@@ -82,15 +84,17 @@ impl Question {
                 true => end_tokens(tokenizer),
                 false => Vec::new(),
             },
+            kind,
             prompt,
             order,
             options,
         })
     }
 
-    /// Puts the longer text first, so that the shorter is the one to be computed again.
+    /// A choice puts the longer text first, so that the shorter is the one to be computed again.
+    /// Small models judge predicates better when they have read the input first.
     pub fn layout(&self, input: &str) -> Layout {
-        match input.len() > self.bytes {
+        match input.len() > self.bytes || self.kind != QuestionKind::Choice {
             true => Layout::InputFirst,
             false => Layout::QuestionFirst,
         }
@@ -119,25 +123,22 @@ impl Question {
         })
     }
 
-    /// How many sets [`probe_sets`](Self::probe_sets) gives.
-    pub fn probes(&self) -> usize {
-        bias::PROBES.len()
-    }
-
-    /// The question about inputs that say nothing. Their scores show the model's bias.
-    pub fn probe_sets(
+    /// The question about an input that says nothing. Its scores show the model's bias.
+    pub fn probe(
         &self,
         language: &Language,
         layout: Layout,
         context: usize,
-    ) -> Result<Vec<OptionSet>, Error> {
-        let set = |probe: &&str| self.option_set(language, probe, layout, &[], context);
-        bias::PROBES.iter().map(set).collect()
+    ) -> Result<OptionSet, Error> {
+        let mut set = self.option_set(language, bias::PROBE, layout, &[], context)?;
+        // The correction magnifies unlikely options, so each must be read to its end.
+        set.tolerance = 0.0;
+        Ok(set)
     }
 
-    /// The correction for the model's bias, from each probe's log probabilities.
-    pub fn bias(&self, probes: &[Vec<f32>]) -> Vec<f32> {
-        bias::correction(probes)
+    /// The correction for the model's bias, from the [`probe`](Self::probe)'s log probabilities.
+    pub fn bias(&self, probe: &[f32]) -> Vec<f32> {
+        bias::correction(self.kind, probe)
     }
 
     /// The corrected probabilities, in the client's order of the options. They sum to 1.

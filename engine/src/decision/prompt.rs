@@ -1,66 +1,128 @@
 //! The words in which a question is put to a model.
+//!
+//! Left to itself, a small model answers with a sentence of its own. So its answer is begun for it,
+//! up to the quotation mark before an option. Labels are shown as words, which it knows better than
+//! identifiers, and descriptions as earlier turns, which it follows better than a list.
 
 use std::collections::HashSet;
 
 use super::{Layout, QuestionKind};
 use crate::text::{Chat, Message};
 
-/// The start of the assistant's answer, which an option continues.
-const OPEN: &str = "The answer is \"";
 /// What follows an option.
 pub(super) const CLOSE: &[u8] = b"\"";
+/// A score's levels are numbered if a label is longer than this.
+const LONGEST_LEVEL_BYTES: usize = 64;
+/// About what the template and the answer's opening add to an option's turn.
+const TURN_TOKENS: usize = 20;
+/// A low estimate of the text in a token.
+const TOKEN_BYTES: usize = 3;
 
 pub(super) struct Prompt {
-    /// The instructions and the options.
-    question: String,
-    /// What the model writes to pick each option.
-    answers: Vec<String>,
+    instructions: String,
+    kind: QuestionKind,
+    options: Vec<Entry>,
+    /// Whether each description is a turn of its own, where the question comes first.
+    has_turns: bool,
+}
+
+/// An option as the model sees it.
+struct Entry {
+    /// What the model writes to pick it.
+    answer: String,
+    /// What it means, or empty.
+    description: String,
 }
 
 impl Prompt {
-    /// Takes each option's label and description.
-    pub(super) fn new(kind: QuestionKind, instructions: &str, options: &[(&str, &str)]) -> Self {
-        let labels = Vec::from_iter(options.iter().map(|(label, _)| label.to_string()));
-        let answers = match kind {
-            QuestionKind::Predicate => vec!["yes".into(), "no".into()],
-            _ if HashSet::<&String>::from_iter(&labels).len() == labels.len() => labels,
-            _ => (1..=options.len()).map(|it| it.to_string()).collect(),
+    /// Takes each option's label and description. Descriptions become turns only if every option
+    /// has one, since a model favours the answers that it has given, and if they fit in half of
+    /// the `context`.
+    pub(super) fn new(
+        kind: QuestionKind,
+        instructions: &str,
+        options: &[(&str, &str)],
+        context: usize,
+    ) -> Self {
+        let spaced = |label: &str| label.replace('_', " ").trim().to_owned();
+        let words = HashSet::<String>::from_iter(options.iter().map(|(label, _)| spaced(label)));
+        let are_distinct = words.len() == options.len() && !words.contains("");
+        let is_numbered = kind == QuestionKind::Score
+            && (!are_distinct || words.iter().any(|label| label.len() > LONGEST_LEVEL_BYTES));
+        let entry = |(index, &(label, description)): (usize, &(&str, &str))| {
+            let (answer, description) = match kind {
+                QuestionKind::Predicate => (["yes", "no"][index].into(), description.into()),
+                _ if is_numbered => ((index + 1).to_string(), format!("{label} {description}")),
+                _ if are_distinct => (spaced(label), description.into()),
+                _ => (label.into(), description.into()),
+            };
+            Entry {
+                answer,
+                description: description.trim().into(),
+            }
         };
-        let listed =
-            answers
-                .iter()
-                .zip(options)
-                .map(|(answer, (_, description))| match description.is_empty() {
-                    true => format!("\"{answer}\""),
-                    false => format!("\"{answer}\" ({description})"),
-                });
-        let listed = Vec::from_iter(listed).join(", ");
+        let options = Vec::from_iter(options.iter().enumerate().map(entry));
+        let turn =
+            |it: &Entry| (2 * it.answer.len() + it.description.len()) / TOKEN_BYTES + TURN_TOKENS;
         Self {
-            question: format!("{instructions} The options are {listed}."),
-            answers,
+            instructions: instructions.into(),
+            kind,
+            has_turns: options.iter().all(|it| !it.description.is_empty())
+                && options.iter().map(turn).sum::<usize>() <= context / 2,
+            options,
         }
     }
 
+    /// What the model writes to pick each option.
     pub(super) fn answers(&self) -> impl Iterator<Item = &str> {
-        self.answers.iter().map(String::as_str)
+        self.options.iter().map(|option| &*option.answer)
     }
 
     /// A conversation that ends where the option begins.
     pub(super) fn chat(&self, input: &str, layout: Layout) -> Chat {
-        let mut messages = match layout {
-            Layout::QuestionFirst => vec![
-                Message::new("system", &self.question),
-                Message::new("user", input),
-            ],
-            Layout::InputFirst => vec![Message::new(
-                "user",
-                format!("Text: {input}\n\n{}", self.question),
-            )],
+        let opening = match self.kind {
+            QuestionKind::Choice => "This is a case of \"",
+            QuestionKind::Predicate | QuestionKind::Score => "The answer is \"",
         };
-        messages.push(Message::new("assistant", OPEN));
+        let mut messages = Vec::new();
+        match layout {
+            Layout::QuestionFirst => {
+                messages.push(Message::new("system", self.question(!self.has_turns)));
+                for option in self.options.iter().filter(|_| self.has_turns) {
+                    let answer = format!("{opening}{}\".", option.answer);
+                    messages.push(Message::new("user", &option.description));
+                    messages.push(Message::new("assistant", answer));
+                }
+                messages.push(Message::new("user", input));
+            }
+            Layout::InputFirst => {
+                let question = self.question(true);
+                messages.push(Message::new("user", format!("Text: {input}\n\n{question}")));
+            }
+        }
+        messages.push(Message::new("assistant", opening));
         Chat {
             messages,
             ..Chat::default()
         }
+    }
+
+    fn question(&self, with_descriptions: bool) -> String {
+        let listed = self.options.iter().map(|option| {
+            match with_descriptions && !option.description.is_empty() {
+                true => format!("\"{}\" ({})", option.answer, option.description),
+                false => format!("\"{}\"", option.answer),
+            }
+        });
+        let listed = Vec::from_iter(listed).join(", ");
+        let instructions = match self.instructions.trim() {
+            "" => "Which option fits the text best?",
+            given => given,
+        };
+        let options = match self.kind {
+            QuestionKind::Score => "options, from lowest to highest,",
+            QuestionKind::Choice | QuestionKind::Predicate => "options",
+        };
+        format!("{instructions} The {options} are {listed}.")
     }
 }

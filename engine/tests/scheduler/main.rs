@@ -3,6 +3,7 @@
 mod admission;
 mod answers;
 mod neighbours;
+mod options;
 mod sharing;
 
 use std::path::PathBuf;

@@ -1,6 +1,6 @@
 //! `Decide`.
 //!
-//! A question that is new to the worker is first asked about some probes, which show the model's
+//! A question that is new to the worker is first asked about a probe, which shows the model's
 //! bias among its options. Then all questions about all inputs go to the engine as one request.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -62,26 +62,20 @@ pub(super) async fn decide(
 
     let mut probe_tokens = 0;
     if !unknown.is_empty() {
-        let counts = unknown
-            .iter()
-            .map(|((index, _), _)| job.questions[*index].probes());
-        let (counts, forms) = (Vec::from_iter(counts), unknown.clone());
+        let forms = Vec::from_iter(unknown.iter().map(|&(form, _)| form));
         let probes = move |job: &Job, model: &Served, caller: &Caller| {
-            let mut sets = Vec::new();
-            for ((index, layout), _) in forms {
+            let probe = |(index, layout): Form| {
                 check_wanted(caller)?;
                 let context = model.intake.limits().context;
-                let probes = job.questions[index].probe_sets(&model.language, layout, context);
-                sets.extend(probes.map_err(|error| CallError::of_text("questions", error))?);
-            }
-            Ok(sets)
+                let probe = job.questions[index].probe(&model.language, layout, context);
+                probe.map_err(|error| CallError::of_text("questions", error))
+            };
+            forms.into_iter().map(probe).collect()
         };
         let scored;
-        (job, scored) = score(&mut call, job, counts.iter().sum(), probes).await?;
-        let mut logprobs = scored.logprobs.into_iter();
-        for ((form, key), count) in unknown.into_iter().zip(counts) {
-            let own = Vec::from_iter(logprobs.by_ref().take(count));
-            let bias = Arc::from(job.questions[form.0].bias(&own));
+        (job, scored) = score(&mut call, job, unknown.len(), probes).await?;
+        for ((form, key), logprobs) in unknown.into_iter().zip(&scored.logprobs) {
+            let bias = Arc::from(job.questions[form.0].bias(logprobs));
             call.model.biases.insert(key, Arc::clone(&bias));
             job.biases.insert(form, bias);
         }
@@ -200,7 +194,8 @@ fn question(given: &v1::Question, model: &Served) -> Result<Question, CallError>
         .options
         .iter()
         .map(|it| (&*it.label, &*it.description));
-    Question::new(&model.language, kind, &given.instructions, options)
+    let context = model.intake.limits().context;
+    Question::new(&model.language, kind, &given.instructions, options, context)
         .map_err(|error| CallError::of_text("questions", error))
 }
 

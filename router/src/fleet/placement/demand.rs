@@ -122,8 +122,8 @@ impl Demand {
         }
     }
 
-    /// The demand of a decision. A worker's prefix cache holds questions that it has seen, unless
-    /// the input is the longer text, which then comes first in the prompt.
+    /// The demand of a decision. As in a worker's prompts, an input comes first unless a choice is
+    /// the longer text.
     pub fn decide(request: &v1::DecideRequest) -> Self {
         let mut prefix = Prefix::salted(request.envelope.as_ref().map_or("", |it| &it.cache_salt));
         let options = |question: &v1::Question| {
@@ -132,7 +132,8 @@ impl Demand {
                 .map(|it| it.label.len() + it.description.len())
                 .sum::<usize>()
         };
-        let questions = request.questions.iter();
+        let questions =
+            (request.questions.iter()).filter(|it| it.kind() == v1::question::Kind::Choice);
         let longest = questions
             .map(|it| it.instructions.len() + options(it))
             .max();
