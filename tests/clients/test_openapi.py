@@ -42,7 +42,19 @@ GENERATIONS = [
     ("/completion", {**SHORT, "prompt": "Hi", "n_probs": 1, "logit_bias": [[2644, 5]]}),
     ("/completion", {**SHORT, "prompt": [[1, 2], "Hi"]}),
 ]
+QUESTIONS = [
+    {"type": "predicate", "instructions": [{"type": "input_text", "text": "Is it?"}]},
+    {"type": "choice", "instructions": "Which?", "choices": [{"value": "a"}, {"value": True}]},
+    {"type": "score", "instructions": "How much?", "levels": [{"label": "a"}, {"label": "b"}]},
+]
+NAMED_QUESTIONS = {
+    "a": {"type": "noul", "instructions": "Is it?"},
+    "b": {"type": "choice", "instructions": "Which?", "criteria": {"a": None, "b": "B"}},
+    "c": {"type": "score", "instructions": "How much?", "criteria": ["a", "b"]},
+}
 OTHERS = [
+    ("/v1/decisions", {"model": "chat", "input": ITEMS, "questions": QUESTIONS}),
+    ("/v1/systemone", {"model": "chat", "state": {"a": 1}, "questions": NAMED_QUESTIONS}),
     (EMBED, {"model": "embedder", "input": ["a", "b " * 20], **LONG}),
     (EMBED, {"model": "embedder", "input": "a", "encoding_format": "base64"}),
     ("/embedding", {"model": "embedder", "content": "b " * 20, **LONG}),

@@ -5,6 +5,7 @@ import ctypes
 import os
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -138,3 +139,20 @@ def test_with_no_worker_left_clients_get_errors_until_one_returns(rig, expected)
     assert waits.content() == expected["story"]
     assert continuations(patient, waits)[0]["tokens"] > 0
     router.wait_ready(worker)
+
+
+def test_a_decision_that_loses_its_worker_gets_the_same_answers_from_another(rig):
+    router = rig.start()
+    question = {"type": "predicate", "instructions": "Is it late?"}
+    body = {"input": "It is late. " * 100, "questions": [question]}
+
+    def busy_worker():
+        busy = (name for name, it in router.workers().items() if it["models"][0]["running"])
+        return rig.workers.get(next(busy, None))
+
+    with ThreadPoolExecutor() as pool:
+        asked = pool.submit(router.client.post, "/v1/decisions", body)
+        router.wait_until(busy_worker, "a worker has the decision").kill()
+        answers = asked.result().json()["answers"]
+    assert router.logged("a request lost its worker")
+    assert answers == router.client.post("/v1/decisions", body).json()["answers"]
