@@ -65,13 +65,13 @@ enum Command {
     Quantize(commands::quantize::Args),
     /// Train a small classifier from examples, with a promised accuracy
     Distill(commands::distill::Args),
-    /// Measure how fast a model reads prompts and generates
+    /// Measure a model's prefill and decode speed
     Bench(commands::bench::Args),
     /// Measure what a server's accepted requests cost, and compare servers
     Loadtest(commands::loadtest::Args),
-    /// Measure how well a model predicts a text
+    /// Measure a model's perplexity on a text
     Perplexity(commands::perplexity::Args),
-    /// Print a script that completes these commands in a shell
+    /// Print a shell completion script
     Completions(commands::completions::Args),
 }
 

@@ -85,7 +85,8 @@ fn is_salted(envelope: Option<&v1::Envelope>) -> bool {
     envelope.is_some_and(|envelope| !envelope.cache_salt.is_empty())
 }
 
-/// Any worker can take a request that is only cut to the context: it refuses what it cannot cut.
+/// Whether the truncation has a limit of its own, which only newer workers support. Truncating to
+/// the context needs no feature, since an older worker refuses an input that is too long.
 fn sets_a_limit(truncation: Option<v1::Truncation>) -> bool {
     truncation.is_some_and(|it| {
         it.max_tokens() > 0 || it.max_query_tokens.or(it.max_document_tokens).is_some()

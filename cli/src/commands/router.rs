@@ -71,11 +71,11 @@ struct WorkerFlags {
     )]
     worker_token_file: Option<PathBuf>,
 
-    /// Use TLS, and trust the authorities in this PEM file in place of the system's
+    /// Use TLS, and trust the CA certificates in this PEM file in place of the system's
     #[arg(long, env = "DROVER_WORKER_CA_FILE", value_name = "FILE")]
     worker_ca_file: Option<PathBuf>,
 
-    /// Use TLS, and show workers the certificate in this PEM file
+    /// Use TLS to workers, with the client certificate in this PEM file
     #[arg(
         long,
         env = "DROVER_WORKER_CERT_FILE",

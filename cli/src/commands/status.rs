@@ -19,7 +19,7 @@ pub(crate) struct Args {
     #[arg(long, env = "DROVER_URL", default_value = "http://127.0.0.1:8080")]
     url: String,
 
-    /// One of the router's API keys; of a list with commas, the first is used
+    /// One of the router's API keys; if several are separated by commas, the first is used
     #[arg(
         long,
         env = "DROVER_API_KEY",

@@ -44,7 +44,7 @@ pub(crate) struct Args {
     #[arg(requires = "metrics_port")]
     metrics_host: Option<String>,
 
-    /// How long to finish requests after SIGTERM; routers then continue the rest elsewhere
+    /// Graceful shutdown: how long to finish requests; routers then continue the rest elsewhere
     #[arg(
         long,
         env = "DROVER_DRAIN_TIMEOUT",
@@ -67,7 +67,7 @@ pub(crate) struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Security")]
 struct SecurityFlags {
-    /// A token that routers must show
+    /// A token that routers must send
     #[arg(
         long,
         env = "DROVER_WORKER_TOKEN",
@@ -103,7 +103,7 @@ struct SecurityFlags {
     )]
     ssl_key_file: Option<PathBuf>,
 
-    /// Let in only routers with a certificate from an authority in this PEM file
+    /// Accept only routers with a client certificate from a CA in this PEM file
     #[arg(
         long,
         env = "DROVER_ROUTER_CA_FILE",

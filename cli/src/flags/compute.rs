@@ -7,7 +7,7 @@ use drover_worker::host::{self, CoreList};
 #[derive(clap::Args)]
 #[command(next_help_heading = "Compute")]
 pub(crate) struct ComputeFlags {
-    /// Compute threads, at most the usable cores [default: the physical cores, but for little ones]
+    /// Compute threads, at most the usable cores [default: physical cores, except efficiency cores]
     #[arg(
         short,
         long,
@@ -17,11 +17,11 @@ pub(crate) struct ComputeFlags {
     )]
     threads: Option<i32>,
 
-    /// Keep to these cores, such as 0-3,8
+    /// Pin the process to these cores, such as 0-3,8
     #[arg(long, env = "DROVER_CORES", value_name = "LIST")]
     cores: Option<CoreList>,
 
-    /// Keep to the cores, and so to the memory, of one NUMA node
+    /// Pin the process to one NUMA node's cores and memory
     #[arg(
         long,
         env = "DROVER_NUMA_NODE",
@@ -36,7 +36,7 @@ pub(crate) struct ComputeFlags {
 
 #[derive(clap::Args)]
 pub(crate) struct EngineFlags {
-    /// Use this set of kernels, such as scalar or avx2 [default: the fastest]
+    /// Use this instruction set, such as scalar or avx2 [default: the fastest]
     #[arg(long, env = "DROVER_KERNELS", value_name = "SET")]
     kernels: Option<KernelSet>,
 
@@ -56,7 +56,7 @@ pub(crate) struct EngineFlags {
 
 #[derive(clap::Args)]
 pub(crate) struct CacheFlags {
-    /// (-ctk) How keys are cached; q8_0 takes about half the memory
+    /// (-ctk) KV cache type for keys; q8_0 takes about half the memory
     #[arg(
         long,
         env = "DROVER_CACHE_TYPE_K",
@@ -65,7 +65,7 @@ pub(crate) struct CacheFlags {
     )]
     cache_type_k: CacheType,
 
-    /// (-ctv) How values are cached [default: as the keys are]
+    /// (-ctv) KV cache type for values [default: the keys' type]
     #[arg(long, env = "DROVER_CACHE_TYPE_V", value_name = "TYPE")]
     cache_type_v: Option<CacheType>,
 }

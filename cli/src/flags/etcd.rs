@@ -20,7 +20,7 @@ pub(crate) struct EtcdFlags {
     )]
     etcd: Vec<Address>,
 
-    /// What the fleet's keys begin with; fleets with different prefixes can share a cluster [default: /drover]
+    /// The prefix of the fleet's etcd keys, so that fleets can share a cluster [default: /drover]
     #[arg(
         long,
         env = "DROVER_ETCD_PREFIX",
@@ -48,7 +48,7 @@ pub(crate) struct EtcdFlags {
     #[arg(group = "etcd_secret", requires = "etcd_user")]
     etcd_password_file: Option<PathBuf>,
 
-    /// Use TLS, and trust the authorities in this PEM file in place of the system's
+    /// Use TLS, and trust the CA certificates in this PEM file in place of the system's
     #[arg(
         long,
         env = "DROVER_ETCD_CA_FILE",
@@ -57,7 +57,7 @@ pub(crate) struct EtcdFlags {
     )]
     etcd_ca_file: Option<PathBuf>,
 
-    /// Use TLS, and show etcd the certificate in this PEM file
+    /// Use TLS to etcd, with the client certificate in this PEM file
     #[arg(long, env = "DROVER_ETCD_CERT_FILE", value_name = "FILE", requires_all = ["etcd", "etcd_key_file"])]
     etcd_cert_file: Option<PathBuf>,
 

@@ -101,7 +101,7 @@ pub(crate) struct HttpFlags {
     )]
     max_connections: NonZeroUsize,
 
-    /// How long a client may take over a TLS handshake or a small body, or go without reading
+    /// Timeout for a TLS handshake, a small body, or a client that stops reading
     #[arg(
         long,
         env = "DROVER_CLIENT_TIMEOUT",
@@ -111,7 +111,7 @@ pub(crate) struct HttpFlags {
     #[arg(value_parser = timeout)]
     client_timeout: Duration,
 
-    /// How long a connection may go without sending a request's headers
+    /// Timeout for a request's headers, which also closes idle connections
     #[arg(
         long,
         env = "DROVER_IDLE_TIMEOUT",
@@ -121,7 +121,7 @@ pub(crate) struct HttpFlags {
     #[arg(value_parser = timeout)]
     idle_timeout: Duration,
 
-    /// On shutdown, how long to go on serving while /health says 503, for load balancers
+    /// Graceful shutdown: how long to keep serving while /health says 503, for load balancers
     #[arg(
         long,
         env = "DROVER_DRAIN_DELAY",

@@ -21,7 +21,7 @@ pub(crate) struct ModelFlags {
     #[command(flatten)]
     pub source: SourceFlags,
 
-    /// The name to list the model under; further names may follow after commas
+    /// The served model name; add aliases after commas
     #[arg(short, long, env = "DROVER_ALIAS", value_name = "NAME")]
     alias: Option<String>,
 
@@ -29,11 +29,11 @@ pub(crate) struct ModelFlags {
     #[arg(long, env = "DROVER_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
 
-    /// The longest single request in tokens, prompt and answer together [default: the model's own]
+    /// Context length per request, prompt and answer together [default: the model's own]
     #[arg(short, long, env = "DROVER_CTX_SIZE", value_name = "N")]
     ctx_size: Option<u32>,
 
-    /// (-np) How many answers are made at once [default: 8]
+    /// (-np) Slots: the most requests in the continuous batch [default: 8]
     #[arg(
         long,
         env = "DROVER_PARALLEL",
@@ -42,11 +42,11 @@ pub(crate) struct ModelFlags {
     )]
     parallel: Option<i32>,
 
-    /// How many requests may wait their turn [default: 1024]
+    /// The most requests that may wait in the queue [default: 1024]
     #[arg(long, env = "DROVER_QUEUE_LIMIT", value_name = "N")]
     queue_limit: Option<u32>,
 
-    /// The most memory for keys and values, such as 512MiB [default: 2/3 of what is available]
+    /// The most memory for the KV cache, such as 512MiB [default: 2/3 of what is available]
     #[arg(long, env = "DROVER_KV_MEMORY", value_name = "SIZE", value_parser = bytes)]
     kv_memory: Option<u64>,
 
@@ -54,15 +54,15 @@ pub(crate) struct ModelFlags {
     #[arg(long, alias = "embedding", env = "DROVER_EMBEDDINGS", value_parser = FalseyValueParser::new())]
     embeddings: bool,
 
-    /// Insist that the model is a reranker
+    /// Refuse to start unless the model is a reranker
     #[arg(long, alias = "rerank", env = "DROVER_RERANKING", value_parser = FalseyValueParser::new())]
     reranking: bool,
 
-    /// How a text's states become one embedding [default: the model's own, else mean]
+    /// Pooling for embeddings [default: the model's, or mean]
     #[arg(long, env = "DROVER_POOLING", ignore_case = true)]
     pooling: Option<PoolingFlag>,
 
-    /// Do not draft tokens by prompt lookup; answers are the same either way
+    /// Turn off speculative decoding by prompt lookup; answers are the same either way
     #[arg(long, env = "DROVER_NO_DRAFTS", value_parser = FalseyValueParser::new())]
     no_drafts: bool,
 

@@ -24,12 +24,12 @@ pub(crate) struct PriceFlags {
     #[arg(conflicts_with_all = ["instance_type", "watts", "hardware_usd"])]
     hourly_usd: Option<f64>,
 
-    /// Look the price up, as for c8g.xlarge
+    /// An instance type to look up in the price table, such as c8g.xlarge
     #[arg(long, env = "DROVER_INSTANCE_TYPE", value_name = "TYPE")]
     #[arg(conflicts_with_all = ["watts", "hardware_usd"])]
     instance_type: Option<String>,
 
-    /// A TOML table to look it up in [default: built in, EC2 on demand in us-east-1]
+    /// A TOML price table [default: built in, EC2 on demand in us-east-1]
     #[arg(long, env = "DROVER_PRICE_TABLE", value_name = "FILE")]
     price_table: Option<PathBuf>,
 
@@ -47,7 +47,7 @@ pub(crate) struct PriceFlags {
     #[arg(requires = "amortize_years")]
     hardware_usd: Option<f64>,
 
-    /// The years over which that is spread
+    /// Years over which --hardware-usd is amortized
     #[arg(long, env = "DROVER_AMORTIZE_YEARS", value_name = "YEARS", value_parser = years)]
     amortize_years: Option<f64>,
 

@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 #[derive(clap::Args, Serialize)]
 #[command(next_help_heading = "Defaults for requests (else the model file's, else llama-server's)")]
 pub(crate) struct SamplingFlags {
-    /// Temperature; 0 or less takes the likeliest token
+    /// Temperature; 0 or less is greedy sampling
     #[arg(long, alias = "temperature", env = "DROVER_TEMP", value_name = "X", value_parser = temperature)]
     #[arg(allow_negative_numbers = true)]
     #[serde(rename = "temperature")]
@@ -34,7 +34,7 @@ pub(crate) struct SamplingFlags {
     #[arg(long, alias = "typical", env = "DROVER_TYPICAL_P", value_name = "X", value_parser = probability)]
     typical_p: Option<f32>,
 
-    /// Penalize recent tokens; 1 for not at all
+    /// Repetition penalty; 1 is off
     #[arg(long, env = "DROVER_REPEAT_PENALTY", value_name = "X", value_parser = not_negative)]
     repeat_penalty: Option<f32>,
 
@@ -69,7 +69,7 @@ pub(crate) struct SamplingFlags {
     #[arg(long, env = "DROVER_DRY_BASE", value_name = "X", value_parser = base)]
     dry_base: Option<f32>,
 
-    /// The longest repeat that DRY lets pass
+    /// The longest repeat that DRY does not penalize
     #[arg(long, env = "DROVER_DRY_ALLOWED_LENGTH", value_name = "N")]
     dry_allowed_length: Option<u32>,
 
@@ -78,7 +78,7 @@ pub(crate) struct SamplingFlags {
     #[arg(allow_negative_numbers = true)]
     dry_penalty_last_n: Option<i32>,
 
-    /// A text that ends a sequence for DRY, such as \n; repeat it for several, or give none
+    /// A DRY sequence breaker, such as \n; repeat it for several; `none` clears the list
     #[arg(long, env = "DROVER_DRY_SEQUENCE_BREAKER", value_name = "TEXT")]
     #[serde(skip)]
     dry_sequence_breaker: Vec<String>,

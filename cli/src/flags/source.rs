@@ -24,7 +24,7 @@ pub(crate) struct SourceFlags {
     )]
     pub hf_repo: Option<RepoSpec>,
 
-    /// (-hff) One file of that repository, in place of a choice by QUANT
+    /// (-hff) One file of that repository, instead of selecting one by QUANT
     #[arg(
         long,
         env = "DROVER_HF_FILE",

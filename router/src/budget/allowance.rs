@@ -54,8 +54,9 @@ impl Allowance {
     }
 }
 
-/// How much a router that needs `lacking_usd` may reserve, when the fleet has already reserved
-/// `reserved_usd`.
+/// How much a router may reserve when it lacks `lacking_usd` and the fleet has reserved
+/// `reserved_usd`. It gets a little extra, to save trips to the store. `None` if the cap has too
+/// little left.
 pub(crate) fn slice(lacking_usd: f64, reserved_usd: f64, cap_usd: f64) -> Option<f64> {
     let free = cap_usd - reserved_usd;
     (free >= lacking_usd).then(|| (lacking_usd + cap_usd * SLICE).min(free))

@@ -25,7 +25,8 @@ const PAUSE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Budget {
     allowance: Mutex<Allowance>,
-    /// One reservation at a time, which those who wait for it then share.
+    /// The lock allows one reservation at a time. Requests that waited for it share what it
+    /// granted.
     store: tokio::sync::Mutex<Store>,
 }
 

@@ -38,7 +38,8 @@ struct Record {
 }
 
 impl Reservation {
-    /// The grant, and the record that replaces `stored`.
+    /// Applies this reservation to the stored record. Returns the dollars granted and the new
+    /// record, or `None` if the cap is reached.
     fn apply(self, stored: Option<&[u8]>) -> io::Result<Option<(f64, Vec<u8>)>> {
         let mut record = Record {
             version: VERSION,
@@ -89,7 +90,8 @@ impl Etcd {
         self.ask_one_member(wanted).await
     }
 
-    /// A client is kept only while its member answers.
+    /// Makes the reservation through one etcd member. The connection is kept for reuse only if the
+    /// member answers.
     async fn ask_one_member(&mut self, wanted: Reservation) -> Grant {
         let mut client = match (self.client.take(), &mut self.connector) {
             (Some(client), _) => client,
@@ -133,7 +135,8 @@ async fn compare_and_swap(client: &mut Client, key: &str, wanted: Reservation) -
     Err("other routers kept changing it".into())
 }
 
-/// Several processes may share the file. It is replaced whole, so a crash leaves the old or the new.
+/// Makes the reservation in a file, which several processes may share. The file is replaced
+/// atomically, so a crash cannot damage it.
 pub(crate) fn reserve_in_file(path: &Path, wanted: Reservation) -> Grant {
     let reserve = || -> io::Result<_> {
         let mut options = OpenOptions::new();

@@ -7,7 +7,8 @@ use super::{Fleet, FleetError, FleetOptions, ModelSettings, metrics};
 use crate::{budget::Budget, ledger::Ledger, policy::SpendingCap};
 
 impl Fleet {
-    /// Takes all of `options` but `failover_wait`. Requests in flight keep the rules that they had.
+    /// Applies new options, except for `failover_wait`. Requests in flight keep the rules that they
+    /// had.
     pub fn reconfigure(&self, options: FleetOptions) {
         // The time so far is charged at the old prices.
         self.shared.settle();
@@ -42,7 +43,8 @@ impl Fleet {
         (resolved, roster.settings(name, any_name))
     }
 
-    /// Like [`resolve`](Self::resolve), but an only model answers to no other name.
+    /// Like [`resolve`](Self::resolve), but the name must match even if the fleet has only one
+    /// model.
     pub(crate) fn resolve_exactly(&self, name: &str) -> Result<String, FleetError> {
         let mut state = self.shared.lock();
         state.roster.catalog().resolve(Some(name), false)

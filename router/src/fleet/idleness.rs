@@ -12,8 +12,8 @@ use super::{
 use crate::ledger::{Activity, IdleShare};
 
 const SAMPLE_EVERY: Duration = Duration::from_millis(250);
-/// A sample holds the lock that placement needs, so a large fleet is sampled less often. Its
-/// average also needs fewer samples.
+/// The pause between samples, for each worker. Sampling holds the lock that placement needs, so a
+/// large fleet is sampled less often.
 const PAUSE_PER_WORKER: Duration = Duration::from_millis(5);
 
 impl Fleet {
@@ -38,8 +38,8 @@ impl Fleet {
     }
 }
 
-/// As in the bill, a worker's time goes to the models that it computes, or to all if it is idle.
-/// An unreachable worker is left out: it has stopped, or what it does is not known.
+/// Divides `seconds` of each worker's time among its busy models, or among all of them if it is
+/// idle, as its bill does. Unreachable workers are left out.
 fn usage<'a>(workers: impl Iterator<Item = &'a Member>, seconds: f64) -> Vec<(String, Activity)> {
     let is_busy = |replica: &Replica| replica.load.running > 0 || replica.load.waiting > 0;
     let mut models = BTreeMap::<&str, Activity>::new();

@@ -13,7 +13,7 @@ pub struct FleetOptions {
     pub deadlines: HashMap<String, Duration>,
     /// The SHA-256, in hex, that each model's file must have. Other files get no requests.
     pub expected_digests: HashMap<String, String>,
-    /// The same, for every model that `expected_digests` does not name.
+    /// The expected digest of every model that `expected_digests` does not name.
     pub default_expected_digest: Option<String>,
     /// How long a request that lost its worker waits for another to become ready.
     pub failover_wait: Duration,
@@ -21,7 +21,8 @@ pub struct FleetOptions {
     pub hourly_usd: Option<f64>,
     /// Each model's quality rules and fallback.
     pub policies: HashMap<String, Arc<Policy>>,
-    /// Without one, no upstream that charges by the token is called.
+    /// The daily cap on upstream spending. Without one, no upstream that charges by the token is
+    /// called.
     pub spending_cap: Option<SpendingCap>,
 }
 

@@ -14,7 +14,7 @@ const MOST_CLOSED: usize = 4096;
 pub(crate) struct Bills {
     open: HashMap<u64, WorkerBill>,
     closed: HashMap<u64, (Instant, WorkerBill)>,
-    /// From accounts that were closed since the last settlement.
+    /// The final expenses of accounts that were closed since the last settlement.
     due: Vec<Expense>,
 }
 
@@ -68,8 +68,8 @@ impl Bills {
 }
 
 impl WorkerBill {
-    /// The time since the last report is charged at that report's rate, as idle. Where this turns
-    /// out too much, nothing is taken back: later charges are less by the excess.
+    /// Adds the worker's new charges to `due`. The time since its last report is estimated as idle
+    /// time at that report's price. An overestimate is not refunded, but reduces later charges.
     fn settle(&mut self, now: Instant, due: &mut Vec<Expense>) {
         let lines = &self.bill.charges;
         let hours = now

@@ -98,7 +98,8 @@ impl Costs {
         *self.account(model).totals.entry(*source).or_default() += usd;
     }
 
-    /// `accepted` gives a model's count of accepted requests so far. Returns what was charged.
+    /// Adds the costs since the last update, and returns them. `accepted` gives a model's count of
+    /// accepted requests so far.
     pub(crate) fn update(
         &mut self,
         report: CostReport,

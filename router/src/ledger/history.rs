@@ -1,4 +1,5 @@
-//! Each model's last hour, so that a chart needs no Prometheus.
+//! Each model's activity over the last hour, so that the web page can draw charts without
+//! Prometheus.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -35,7 +36,7 @@ struct Slice {
     models: BTreeMap<String, Activity>,
 }
 
-/// How far back to look.
+/// The length of the history that is asked for.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Window {
     slices_a_step: u64,
@@ -54,7 +55,7 @@ pub(crate) struct Recent {
 impl Window {
     pub(crate) const SHORTEST: Duration = Duration::from_secs(SLICE_SECONDS * STEPS);
 
-    /// `None` unless it is a multiple of the shortest, up to an hour.
+    /// A window of this length. `None` unless it is a multiple of the shortest, up to an hour.
     pub(crate) fn new(length: Duration) -> Option<Self> {
         let mut choices = 1..=MOST_SLICES_A_STEP;
         let slices_a_step = choices.find(|&count| Self::SHORTEST * count as u32 == length)?;
@@ -77,7 +78,7 @@ impl History {
         }
     }
 
-    /// `fresh` and `expenses` are what has been learned since the last update.
+    /// Records the activity and the expenses since the last update.
     pub(crate) fn update(
         &mut self,
         fresh: BTreeMap<String, Activity>,
@@ -113,7 +114,8 @@ impl History {
         }
     }
 
-    /// Gives each slice the part that ran up in its time. What is older than all of them is left out.
+    /// Spreads an expense over the slices in which it arose. Any part from before the oldest slice
+    /// is dropped.
     fn spread(&mut self, expense: &Expense) {
         let Charge { model, source, usd } = &expense.charge;
         let (mut seconds_ago, mut left) = (0.0, *usd);

@@ -5,10 +5,10 @@ use std::{collections::BTreeMap, time::Duration};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-/// With this many, a bucket's middle is within 2.2% of every value in it.
+/// With this resolution, a bucket's middle is within 2.2% of every value in it.
 const BUCKETS_PER_DOUBLING: f64 = 16.0;
 
-/// Counts by the logarithm of microseconds.
+/// A histogram with logarithmic buckets of microseconds.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Latencies(BTreeMap<u16, u64>);
 

@@ -34,7 +34,7 @@ const TOKEN_SECONDS: &[f64] = &[
     0.001, 0.0025, 0.005, 0.01, 0.015, 0.025, 0.04, 0.06, 0.1, 0.15, 0.25, 0.5, 1.0, 2.5,
 ];
 
-/// One model's handles, so that counting a request looks nothing up.
+/// One model's metric handles, kept so that counting a request needs no look-up.
 pub(crate) struct Series {
     /// The count of accepted requests, kept here too because the metrics crate's counters cannot be
     /// read back.

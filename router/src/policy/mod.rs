@@ -23,19 +23,21 @@ pub use crate::upstream::{Price, Upstream, UpstreamError};
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Policy {
-    /// An answer whose first token comes after this is late.
+    /// The deadline for an answer's first token.
     pub first_token_deadline: Option<Duration>,
     /// A pattern that must be found in the answer's trimmed text.
     pub pattern: Option<Regex>,
-    /// Unless this is empty, the trimmed text must be one of them.
+    /// The allowed answers. Unless this is empty, the trimmed text must be one of them.
     pub labels: Vec<String>,
-    /// The least probability that the model may have had for its answer.
+    /// The lowest acceptable confidence, which is the model's probability for its answer.
     pub min_confidence: Option<f64>,
-    /// The least share of the model's probability that the choices of the request's format may hold.
+    /// The lowest acceptable choice mass, which is the model's total probability for the choices
+    /// that the request's format allows.
     pub min_choice_mass: Option<f64>,
-    /// Who answers when this model cannot, or its answer fails a rule.
+    /// The fallback for when this model cannot answer, or its answer fails a rule.
     pub fallback: Option<Fallback>,
-    /// Inputs to embed or rank that exceed the context are cut, unless their request says not to.
+    /// Whether to truncate inputs to embed or rerank that exceed the context. A request can
+    /// override it.
     pub truncate: bool,
     /// Whether a reranker's scores are logits, for requests that do not say. By default they are.
     pub raw_scores: Option<bool>,
@@ -43,12 +45,12 @@ pub struct Policy {
     further_pattern: Option<Regex>,
 }
 
-/// Where a request goes when its own model's answer will not do. It falls back only once: the
+/// Where a request goes when its own model gives no acceptable answer. It falls back only once: the
 /// target's own fallback is not used.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Fallback {
-    /// Who is asked.
+    /// The model or upstream to fall back on.
     pub target: Target,
     /// The reasons for which the target is asked.
     pub triggers: Vec<Trigger>,
@@ -56,7 +58,7 @@ pub struct Fallback {
     pub hold_streams: bool,
 }
 
-/// Who answers in a model's place.
+/// A model or upstream that answers in another model's place.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub enum Target {

@@ -45,7 +45,8 @@ impl Policy {
         (!is_label).then_some(Trigger::Labels)
     }
 
-    /// The first rule that an answer's probabilities fail. One that was not measured fails none.
+    /// The first rule that an answer's probabilities fail. A probability that was not measured
+    /// passes.
     pub(crate) fn probability_fault(
         &self,
         confidence: Option<f64>,

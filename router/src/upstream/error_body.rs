@@ -1,13 +1,13 @@
-//! What an upstream says of an error, made fit for a log.
+//! Turns an upstream's error body into a log message without prompts or keys.
 
 use std::collections::HashSet;
 
 use serde_json::Value;
 
 const MOST_CHARACTERS: usize = 300;
-/// A run of this many bytes from a prompt or a key is taken for a quotation.
+/// A run of this many bytes from a prompt or a key counts as a quotation.
 const QUOTATION_BYTES: usize = 12;
-/// A text shorter than this would be found in any sentence.
+/// The shortest text that is masked. Shorter ones would be found in any sentence.
 const SHORTEST_PRIVATE_BYTES: usize = 4;
 /// The parts of a request that hold a client's own words.
 const PRIVATE_FIELDS: [&str; 6] = [
@@ -18,7 +18,7 @@ const PRIVATE_FIELDS: [&str; 6] = [
     "response_format",
     "cache_salt",
 ];
-/// Within those, the keys whose values are the API's words.
+/// The keys within those fields whose values are fixed by the API, and so are not private.
 const PUBLIC_KEYS: [&str; 2] = ["role", "type"];
 
 /// The message of an error's `body`, on one line, without what it quotes of `request` or `key`.
@@ -34,7 +34,8 @@ pub(crate) fn describe(body: &[u8], request: &[u8], key: &str) -> String {
     mask(&said, &private)
 }
 
-/// OpenAI has it in `error.message`, and Gemini the same in a list. The rest are other servers'.
+/// The message in an error body. OpenAI puts it in `error.message`, and Gemini does the same inside
+/// a list. The other places are other servers'.
 fn message(body: &[u8]) -> String {
     let json: Value = serde_json::from_slice(body).unwrap_or_default();
     let json = json.get(0).unwrap_or(&json);
@@ -54,12 +55,12 @@ fn collect_strings<'a>(value: &'a Value, strings: &mut Vec<&'a str>) {
     }
 }
 
-/// Puts `…` for each quotation of a `private` text, in time linear in their size.
+/// Replaces each quotation of a `private` text with `…`, in linear time.
 fn mask(said: &str, private: &[&str]) -> String {
     let lengths = SHORTEST_PRIVATE_BYTES..=QUOTATION_BYTES;
     let runs = || (lengths.clone()).flat_map(|length| said.as_bytes().windows(length).enumerate());
     let candidates: HashSet<&[u8]> = runs().map(|(_, run)| run).collect();
-    // By the line, since a quotation may escape line ends.
+    // Lines are matched one by one, since a quotation may escape line breaks.
     let quoted: HashSet<&[u8]> = (private.iter().flat_map(|text| text.lines()))
         .map(|line| line.trim().as_bytes())
         .filter(|line| line.len() >= SHORTEST_PRIVATE_BYTES)

@@ -18,7 +18,7 @@ pub(crate) struct Exchange {
     pub usd: f64,
 }
 
-/// Why there is no JSON to read.
+/// A call that gave no JSON reply.
 struct Failure {
     problem: String,
     /// The upstream may have done the work.
@@ -49,7 +49,7 @@ impl Upstream {
         self.usd(request.most_prompt_tokens(), request.most_completion_tokens)
     }
 
-    /// Where the true cost cannot be learned, it is taken to be the worst case.
+    /// Sends the request. If the reply does not give the true cost, the worst case is assumed.
     pub(crate) async fn ask(&self, request: Request) -> Exchange {
         let worst_case = self.worst_case_usd(&request);
         let mut outcome = self.post(request.route, request.body.clone()).await;
@@ -117,7 +117,7 @@ impl Upstream {
         let bearer = self.authorization.as_ref().and_then(|it| it.to_str().ok());
         let key = bearer.map_or("", |bearer| bearer.trim_start_matches("Bearer "));
         let key = key.to_owned();
-        // It reads the whole prompt.
+        // This scans the whole prompt, so it runs on a blocking thread.
         let describe = move || error_body::describe(&body, &request, &key);
         let said = tokio::task::spawn_blocking(describe).await;
         let problem = match said.unwrap_or_default().as_str() {

@@ -43,7 +43,7 @@ const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Upstream {
-    /// What replies and logs call it.
+    /// Its name in responses and logs.
     pub name: String,
     /// The model to ask it for.
     pub model: String,
@@ -53,7 +53,8 @@ pub struct Upstream {
     pub timeout: Duration,
     /// The most tokens that it is asked for in each choice.
     pub max_tokens: u32,
-    /// Spells that limit `max_completion_tokens` in a chat, as OpenAI's reasoning models need.
+    /// Whether a chat sends that limit as `max_completion_tokens`, as OpenAI's reasoning models
+    /// need.
     pub uses_max_completion_tokens: bool,
     /// Turns thinking off through `chat_template_kwargs`, in place of `reasoning_effort: "none"`.
     pub uses_enable_thinking: bool,
@@ -97,7 +98,8 @@ pub enum UpstreamError {
 }
 
 impl Upstream {
-    /// `url` is an OpenAI base URL. If it has no path, `/v1` is meant.
+    /// An upstream with default settings. `url` is an OpenAI base URL. If it has no path, `/v1` is
+    /// added.
     pub fn new(
         name: String,
         url: &str,
@@ -121,7 +123,7 @@ impl Upstream {
         })
     }
 
-    /// Sent as a bearer token.
+    /// Sets the API key, which is sent as a bearer token.
     pub fn set_api_key(&mut self, key: &str) -> Result<(), UpstreamError> {
         let is_plain = !key.is_empty() && key.bytes().all(|byte| byte.is_ascii_graphic());
         let value = HeaderValue::from_str(&format!("Bearer {key}")).ok();

@@ -9,16 +9,16 @@ use super::request::{Request, WRAPPER_KEY};
 
 pub(crate) struct Reply {
     pub fingerprint: String,
-    /// Both are 0 if it gave no `usage`.
+    /// This and `completion_tokens` are 0 if the reply has no `usage`.
     pub prompt_tokens: u64,
     pub completion_tokens: u64,
     pub events: Vec<Kind>,
 }
 
-/// Prompt and completion tokens.
+/// The reply's counts of prompt and completion tokens.
 pub(crate) fn usage(reply: &Value) -> Option<(u64, u64)> {
     let count = |key| count(&reply["usage"][key]).map(u64::from);
-    // No prompt is empty: zeros are a server's way of not saying.
+    // No prompt is empty, so zero means that the server did not count.
     let prompt = count("prompt_tokens").filter(|&tokens| tokens > 0)?;
     let completion = count("completion_tokens")?;
     // Some servers count thinking only in the total, and charge for it all the same.
@@ -111,7 +111,8 @@ fn delta(number: u32, choice: &Value, is_wrapped: bool) -> Result<Delta, &'stati
     })
 }
 
-/// Ends the answer at its first stop string, if it has one: the upstream may not have had them all.
+/// Cuts the answer at its first stop string, and returns whether it had one. The upstream may not
+/// have been sent all the stop strings.
 fn cut_at_stop(delta: &mut Delta, stop: &[String]) -> bool {
     let stop = stop.iter().filter(|stop| !stop.is_empty());
     let Some(end) = stop.filter_map(|stop| delta.text.find(stop)).min() else {

@@ -1,4 +1,4 @@
-//! A worker's request, in OpenAI's spelling.
+//! Translates a worker's request into an OpenAI request.
 
 use bytes::Bytes;
 use drover_proto::v1::{
@@ -15,7 +15,7 @@ pub(crate) const WRAPPER_KEY: &str = "answer";
 const WRAPPER_TOKENS: u32 = 16;
 /// Room for what an upstream's own template adds to a prompt.
 const TEMPLATE_TOKENS: u64 = 512;
-/// OpenAI takes no more. All of a request's stop strings are applied to the reply.
+/// The most stop strings that OpenAI takes. The router applies all of a request's to the reply.
 const MOST_STOPS: usize = 4;
 
 pub(crate) struct Request {
@@ -28,7 +28,7 @@ pub(crate) struct Request {
 }
 
 impl Request {
-    /// `None` if it has a part that cannot be said, or read back, in OpenAI's terms.
+    /// Translates a request. `None` if it uses something that OpenAI's API cannot express.
     pub(crate) fn new(
         upstream: &Upstream,
         request: &GenerateRequest,
@@ -87,7 +87,7 @@ impl Request {
             ("top_p", number(sampling.top_p)),
             ("presence_penalty", number(presence_penalty)),
             ("frequency_penalty", number(frequency_penalty)),
-            // Not OpenAI's own: a server that lacks them should refuse.
+            // These are not OpenAI's fields. A server that lacks them should refuse the request.
             ("top_k", json!(sampling.top_k.filter(|&k| k > 0))),
             ("cache_salt", json!(salt.filter(|salt| !salt.is_empty()))),
             ("min_p", number(unless(0.0, sampling.min_p))),
@@ -113,21 +113,22 @@ impl Request {
         })
     }
 
-    /// The same without `reasoning_effort: "none"`, if it has that.
+    /// The body without `reasoning_effort: "none"`, or `None` if it does not have that.
     pub(super) fn without_reasoning_off(&self) -> Option<Bytes> {
         let mut body: serde_json::Map<_, _> = serde_json::from_slice(&self.body).ok()?;
         let effort = body.shift_remove("reasoning_effort")?;
         (effort == "none").then(|| Value::Object(body).to_string().into())
     }
 
-    /// No token is shorter than a byte.
+    /// An upper bound on the prompt's tokens, since no token is shorter than a byte.
     pub(super) fn most_prompt_tokens(&self) -> u64 {
         self.body.len() as u64 + TEMPLATE_TOKENS
     }
 }
 
 fn chat(upstream: &Upstream, chat: &Chat) -> Option<Value> {
-    // Other servers begin a new turn after an assistant's, where a worker goes on with it.
+    // Other servers begin a new turn after a final assistant message, whereas a worker continues
+    // it.
     let continues = chat
         .messages
         .last()
@@ -191,7 +192,8 @@ fn tool(tool: &Tool) -> Option<Value> {
     Some(json!({"type": "function", "function": function}))
 }
 
-/// A client's schema is not marked strict, since OpenAI would refuse most. The answer is checked.
+/// OpenAI's `response_format` for a format. A client's schema is not marked strict, since OpenAI
+/// would refuse most. The router checks the answer instead.
 fn response_format(format: &Kind) -> Option<Value> {
     let wrapped = |text: Value| {
         json!({
@@ -227,7 +229,8 @@ fn response_format(format: &Kind) -> Option<Value> {
     Some(json!({"type": "json_schema", "json_schema": described}))
 }
 
-/// OpenAI and DeepSeek refuse `json_object` unless a message says "JSON".
+/// Adds an instruction to answer in JSON, since OpenAI and DeepSeek refuse `json_object` unless a
+/// message says "JSON".
 fn ask_for_json(messages: &mut Vec<Value>) {
     const INSTRUCTION: &str = "Answer in JSON.";
     let mut texts = messages.iter().filter_map(|it| it["content"].as_str());
@@ -242,7 +245,7 @@ fn ask_for_json(messages: &mut Vec<Value>) {
     }
 }
 
-/// As the client wrote it: widening 0.7 would give 0.699999988.
+/// An `f32` as the JSON number that the client wrote. Widening 0.7 to `f64` would give 0.699999988.
 fn number(value: Option<f32>) -> Value {
     json!(value.and_then(|value| value.to_string().parse::<f64>().ok()))
 }

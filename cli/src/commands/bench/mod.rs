@@ -32,7 +32,7 @@ pub(crate) struct Args {
     )]
     model: Vec<PathBuf>,
 
-    /// Thread counts; of several, the best is recommended [default: as `drover serve`]
+    /// Thread counts; given several, it recommends one [default: as `drover serve`]
     #[arg(
         short,
         long,

@@ -48,7 +48,7 @@ pub(crate) struct Args {
     #[arg(long, env = "DROVER_URL")]
     url: Option<String>,
 
-    /// That server's API key; of a list with commas, the first is used
+    /// That server's API key; if several are separated by commas, the first is used
     #[arg(long, env = "DROVER_API_KEY", value_name = "KEY")]
     #[arg(hide_env_values = true)]
     api_key: Option<Secret>,

@@ -21,11 +21,11 @@ pub(crate) struct Args {
     #[arg(value_name = "MODEL", required_unless_present = "model")]
     name: Option<PathBuf>,
 
-    /// The same, as other commands take it
+    /// The model, as a flag
     #[arg(short, long, env = "DROVER_MODEL", value_name = "MODEL")]
     model: Option<PathBuf>,
 
-    /// The contexts to give the memory for [default: 2048 and the model's own]
+    /// Context lengths to estimate memory for [default: 2048 and the model's own]
     #[arg(short, long, env = "DROVER_CTX_SIZE", value_name = "LIST")]
     #[arg(value_delimiter = ',')]
     ctx_size: Vec<u32>,

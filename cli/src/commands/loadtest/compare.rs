@@ -26,7 +26,7 @@ pub(crate) struct Args {
     #[arg(default_value = "95%", value_parser = parse_share)]
     on_time: f64,
 
-    /// Make no fleet of a side that is less accurate than this
+    /// Exclude runs that are less accurate than this from the cheapest fleets
     #[arg(long, env = "DROVER_MIN_ACCURACY", value_name = "SHARE", value_parser = parse_share)]
     min_accuracy: Option<f64>,
 

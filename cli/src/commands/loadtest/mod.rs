@@ -18,7 +18,7 @@ enum Command {
     /// Send a dataset to any OpenAI-compatible server, and measure latency, accuracy and cost
     #[command(args_override_self = true)]
     Run(Box<run::Args>),
-    /// Set result files side by side, and find the cheapest fleet for each demand
+    /// Compare result files, and find the cheapest fleet for each demand
     #[command(args_override_self = true)]
     Compare(compare::Args),
 }

@@ -39,7 +39,7 @@ impl Sender {
             .try_acquire_many_owned(bytes.min(LIMIT_BYTES / 2))
             .ok();
         let fitted = permit.is_some();
-        // The receiver's owner ends the sending task when it goes.
+        // An error can be ignored: dropping the receiver also aborts the sending task.
         let _ = self.events.send((Ok(event), permit));
         fitted
     }

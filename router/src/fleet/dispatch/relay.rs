@@ -188,7 +188,7 @@ fn close(mut events: Streaming<v1::GenerateEvent>) {
     }
 }
 
-/// Skips the kinds of event that only a later version knows.
+/// The stream's next event. Kinds of event that only a later version knows are skipped.
 async fn next_event(events: &mut Streaming<v1::GenerateEvent>) -> Result<Kind, Status> {
     while let Some(event) = events.message().await? {
         if let Some(kind) = event.kind {

@@ -119,7 +119,8 @@ impl Retries {
         Ok(())
     }
 
-    /// The refusal stands, unless a worker with more features takes the request.
+    /// Records an older worker's refusal. The client gets it unless a newer worker takes the
+    /// request.
     pub(crate) fn refused_by_older_worker(&mut self, refusal: Refusal) {
         if !self.admitted {
             self.refusal.get_or_insert(FleetError::Refused(refusal));
@@ -155,7 +156,7 @@ impl Retries {
         self.wait_until = now.checked_add(self.failover_wait);
     }
 
-    /// Whether the request may make another attempt, or must end with the error.
+    /// Fails if the deadline passed while the request was waiting to fail over.
     pub(crate) fn check_deadline(&self, now: Instant) -> Result<(), FleetError> {
         if self.wait_until.is_some() && self.deadline.is_some_and(|deadline| now >= deadline) {
             let message = "the deadline passed while a lost worker was being replaced";
@@ -164,7 +165,8 @@ impl Retries {
         Ok(())
     }
 
-    /// No worker can take the request now. It may look again shortly, or must end with the error.
+    /// Handles finding no worker for the request. `Ok` means that the caller should look again
+    /// shortly.
     pub(crate) fn found_no_worker(&mut self, model: &str, now: Instant) -> Result<(), FleetError> {
         match (self.refusal.take(), self.wait_until) {
             (Some(refusal), _) => Err(refusal),
@@ -186,8 +188,9 @@ impl Retries {
         });
     }
 
-    /// The client should come back when the first of the busy workers has room, and not at all if
-    /// waiting would help on none.
+    /// The error for an overloaded worker, merged with earlier ones. `Retry-After` is when the
+    /// first busy worker will have room. There is none if no worker could meet the deadline even
+    /// when idle.
     fn overloaded(&mut self, refusal: Refusal) -> FleetError {
         let seconds = refusal.retry_after_ms.div_ceil(1000);
         let mut soonest = Duration::from_secs(seconds.clamp(1, LONGEST_RETRY_AFTER_SECONDS));

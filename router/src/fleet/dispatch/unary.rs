@@ -17,7 +17,8 @@ pub struct Served<T> {
     pub reply: T,
 }
 
-/// The generated requests and replies have fields in common, but no trait.
+/// Defines the method for a unary gRPC call. It is a macro because the generated requests and
+/// replies share fields but no trait.
 macro_rules! unary {
     ($(#[$doc:meta])* $service:ident.$method:ident($request:ty) -> $reply:ty, $demand:expr) => {
         $(#[$doc])*

@@ -58,7 +58,8 @@ impl Connection {
         self.client.clone()
     }
 
-    /// A frozen or cut-off worker closes nothing, so calls to it have to be ended from this side.
+    /// Runs a call, and fails it if the worker is declared lost. A frozen or cut-off worker does
+    /// not close its connection, so the call would otherwise hang.
     pub(crate) async fn unless_lost<T>(
         &self,
         call: impl Future<Output = Result<T, Status>>,

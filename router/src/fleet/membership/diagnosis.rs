@@ -22,7 +22,8 @@ impl Diagnosis {
         };
     }
 
-    /// `cause` is the innermost error's text: the HTTP/2 library keeps no more of it than that.
+    /// Explains a failed connection. `cause` is the innermost error's text, which is all that the
+    /// HTTP/2 library keeps.
     pub(crate) fn of(&mut self, cause: &str) -> String {
         const SUSPECTED: &str =
             "it hangs up before it answers, as it would if its TLS settings differed";

@@ -103,7 +103,7 @@ impl Members {
         transport::endpoint(address, self.tls.as_ref())
     }
 
-    /// Shows a bad certificate or key before any worker is known. Nothing is dialled.
+    /// Checks the TLS certificate and key before any worker is known. It makes no connection.
     fn check_tls(&self) -> Result<(), EndpointError> {
         self.endpoint(&"localhost:1".parse()?).map(drop)
     }

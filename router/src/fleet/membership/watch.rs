@@ -62,7 +62,7 @@ pub(crate) async fn run(mut connector: Connector, prefix: String, apply: impl Fn
     }
 }
 
-/// Returns the revision that the list is of.
+/// Lists the registered workers, and returns the etcd revision of the list.
 async fn list(kv: &mut KvClient, prefix: &str, apply: &impl Fn(Change)) -> Result<i64, Error> {
     let mut listed = within_limit(kv.get(prefix, Some(GetOptions::new().with_prefix()))).await?;
     apply(Change::Reset(

@@ -37,8 +37,8 @@ impl Default for CacheModel {
 }
 
 impl CacheModel {
-    /// How many of the prompt's marks are probably cached, if that is `at_least`. In a large fleet
-    /// each look-up misses the processor's cache, and most replicas are ruled out by the first.
+    /// How many of the prompt's marks are probably cached, or `None` if fewer than `at_least`. The
+    /// threshold rules out most replicas with one look-up, which matters in a large fleet.
     pub fn marks_held(
         &self,
         prefix: &Prefix,

@@ -229,7 +229,7 @@ fn push_input(prefix: &mut Prefix, input: &v1::Input) {
     }
 }
 
-/// Templates write the tools into the opening of the prompt, so they come first here too.
+/// Adds a chat to the prefix. The tools come first, as they do in chat templates.
 fn push_chat(prefix: &mut Prefix, chat: &v1::Chat) {
     prefix.push_field(&chat.template_kwargs_json);
     for tool in &chat.tools {

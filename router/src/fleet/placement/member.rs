@@ -59,7 +59,7 @@ impl Member {
         }
     }
 
-    /// Returns whether anything changed.
+    /// Updates the worker's description. Returns whether it changed.
     pub fn describe(&mut self, info: v1::WorkerInfo) -> bool {
         if info.incarnation != self.info.incarnation || info.models != self.info.models {
             self.replicas = info.models.iter().map(|_| Replica::default()).collect();
@@ -69,7 +69,7 @@ impl Member {
         changed
     }
 
-    /// Returns whether more changed than its load.
+    /// Applies a load report. Returns whether anything other than the load changed.
     pub fn report(&mut self, report: v1::LoadReport) -> bool {
         let (state, problem) = match report.state() {
             State::Loading => (WorkerState::Loading, None),

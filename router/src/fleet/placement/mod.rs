@@ -25,7 +25,7 @@ use super::WorkerState;
 /// Up to this many workers are all compared. A larger fleet is sampled, which costs the same at any
 /// size and keeps routers from all choosing alike.
 const SAMPLE: usize = 32;
-/// How far the search for workers without a drawback goes.
+/// The most workers that are sampled in search of one without a drawback.
 const WIDEST_SAMPLE: usize = 4 * SAMPLE;
 /// Forecasts get this share of random noise, so that routers break near ties differently.
 const JITTER: f64 = 0.05;
@@ -107,7 +107,8 @@ impl<'a> Search<'a> {
         self.flawless >= SAMPLE || self.eligible >= WIDEST_SAMPLE
     }
 
-    /// `chance` is uniform between 0 and 1.
+    /// Scores a replica, and keeps it if it is the best so far. `chance` is a uniform random number
+    /// between 0 and 1.
     pub(crate) fn consider(&mut self, id: ReplicaId, member: &Member, chance: f64) {
         let (info, replica) = (&member.info.models[id.model], &member.replicas[id.model]);
         let avoided = self

@@ -52,11 +52,11 @@ impl Popularity {
         }
     }
 
-    /// For a worker that holds the first `n` marks, entry `n` is the share of the prompt whose
-    /// computing should be held against it.
+    /// Entry `n` is the share of the prompt's prefill that counts against a worker that has the
+    /// first `n` marks cached.
     ///
-    /// A prefix that brings three workers' share of the traffic counts a third. Its cost is paid
-    /// once, and without the discount the few workers that hold it would get all of that traffic.
+    /// Popular prefixes are discounted: one that brings three workers' share of the traffic counts
+    /// a third. Otherwise, the few workers that have it cached would get all of that traffic.
     pub(crate) fn chargeable_shares(&self, prefix: &Prefix, workers: usize) -> Vec<f64> {
         let mut shares =
             vec![1.0 - prefix.share_before(prefix.marks.len()); prefix.marks.len() + 1];

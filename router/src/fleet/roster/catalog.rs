@@ -53,7 +53,8 @@ impl Catalog {
         self.pools.get(name).map(|pool| &pool.info)
     }
 
-    /// With `any_name`, an only model answers to every name.
+    /// The listed name of the model that `name` refers to. With `any_name`, every name matches if
+    /// the fleet has only one model.
     pub fn resolve(&self, name: Option<&str>, any_name: bool) -> Result<String, FleetError> {
         let name = name.filter(|name| !name.is_empty());
         match self.look_up(name, any_name) {
@@ -80,7 +81,8 @@ impl Catalog {
         self.pools.values().filter(|pool| pool.listed)
     }
 
-    /// A listed name comes before other names, and a remembered model last.
+    /// The pool with this name or alias. Listed names win over aliases, and over models whose
+    /// workers have all gone.
     fn find(&self, name: &str) -> Option<&Pool> {
         self.pools
             .values()
@@ -211,8 +213,8 @@ impl Pool {
     }
 }
 
-/// Of the members that share an id, those that answer stand for it, one for each incarnation. So
-/// neither a second address nor the one that a restarted worker left behind is counted.
+/// The members that are distinct workers: one for each id and incarnation, preferring reachable
+/// ones. This leaves out a worker's second address, and the old address of one that restarted.
 fn distinct_workers(members: &BTreeMap<MemberId, Member>) -> Vec<MemberId> {
     let mut sorted: Vec<_> = members.iter().collect();
     sorted

@@ -27,7 +27,7 @@ pub struct Roster {
     options: FleetOptions,
     members: BTreeMap<MemberId, Member>,
     catalog: Catalog,
-    /// Rebuilding waits for a reader, so that a thousand workers can join at once.
+    /// The catalog is rebuilt only when it is read, so that a thousand workers can join at once.
     catalog_is_stale: bool,
     next_member: NonZeroU32,
     next_ticket: u64,
@@ -91,7 +91,7 @@ impl Roster {
         self.members.get(&id)
     }
 
-    /// Returns whether more changed than the worker's load.
+    /// Applies a worker's load report. Returns whether anything other than the load changed.
     pub fn report(&mut self, id: MemberId, mut report: v1::LoadReport) -> bool {
         self.take_bill(id, report.bill.take());
         let changed = self
@@ -102,7 +102,7 @@ impl Roster {
         changed
     }
 
-    /// A member's earlier account is closed once it has another, or none.
+    /// Records a member's bill. If its account has changed or gone, the earlier one is closed.
     fn take_bill(&mut self, id: MemberId, bill: Option<v1::Bill>) {
         let Some(member) = self.members.get_mut(&id) else {
             return;
@@ -123,7 +123,7 @@ impl Roster {
         }
     }
 
-    /// Returns whether the problem differs from the one already known.
+    /// Marks a member as unreachable. Returns whether the problem is a new one.
     pub fn mark_unreachable(&mut self, id: MemberId, problem: &str) -> bool {
         // A draining worker that stops answering has left. Any other may still be running, and
         // costing money.
@@ -215,7 +215,8 @@ impl Roster {
         member.replicas[replica.model].unreported.push(Sent {
             ticket: self.next_ticket,
             work,
-            // Until the worker says otherwise: the next report may be on its way already.
+            // Skip one report until the worker says otherwise, since the next may already be on its
+            // way.
             first_report: member.sequence.saturating_add(2),
         });
         let info = &member.info.models[replica.model];

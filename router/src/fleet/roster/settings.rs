@@ -43,7 +43,7 @@ impl Roster {
         self.options.deadline(self.catalog.model(model)?)
     }
 
-    /// `None` if neither a worker nor a policy has the name.
+    /// A model's deadline and policy. `None` if neither a worker nor a policy has the name.
     pub(crate) fn settings(&mut self, name: Option<&str>, any_name: bool) -> Option<ModelSettings> {
         self.refresh();
         let options = &self.options;

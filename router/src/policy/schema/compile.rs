@@ -14,16 +14,17 @@ use super::{
     turn::Room,
 };
 
-/// About what a compiled subschema takes.
+/// An estimate of the memory that one compiled subschema takes.
 const SUBSCHEMA_BYTES: usize = 2 << 10;
-/// About how many times its own size a source takes while it is compiled.
+/// An estimate of the memory that compiling takes, as a multiple of the source's size.
 pub(crate) const SOURCE_FACTOR: usize = 100;
 /// The jsonschema crate bounds its recursion, but can still overflow a thread's usual stack.
 const STACK_BYTES: usize = 8 << 20;
-/// Finding each malformed keyword, other than a pattern, takes another compile.
+/// The most malformed keywords that are omitted. Finding each, other than a pattern, takes another
+/// compile.
 const MOST_MALFORMED: usize = 8;
 
-/// What is done with a keyword that has no meaning, such as the pattern `(`.
+/// What to do with a malformed keyword, such as the pattern `(`.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Malformed {
     Refuse,
@@ -35,13 +36,13 @@ pub(crate) struct Compiled {
     pub validator: Validator,
     /// An estimate of its memory.
     pub bytes: usize,
-    /// What it costs of a [`Budget`].
+    /// The units of a [`Budget`] that it uses.
     pub units: usize,
     /// The first malformed keyword that was omitted, as an error.
     pub fault: Option<String>,
 }
 
-/// The error says where the schema is at fault, and how.
+/// Compiles a schema. An error says where the schema is wrong, and how.
 pub(crate) fn compile(source: &str, malformed: Malformed) -> Result<Compiled, String> {
     let mut room = Room::default();
     room.grow_to(SOURCE_FACTOR * source.len())?;
@@ -119,7 +120,7 @@ pub(crate) fn compile(source: &str, malformed: Malformed) -> Result<Compiled, St
     })
 }
 
-/// Replaces each pattern of a subschema with what `admit` gives for it, or omits it for nothing.
+/// Replaces each pattern of a subschema with what `admit` returns for it, or omits it for `None`.
 fn admit_patterns(
     body: &mut Value,
     mut admit: impl FnMut(&str, &str) -> Result<Option<String>, String>,
@@ -139,11 +140,12 @@ fn admit_patterns(
     let mut admitted = Map::new();
     for (written, member) in members {
         let Some(pattern) = admit("patternProperties", &written)? else {
-            // Its keys cannot be told from additional ones.
+            // Without the pattern, the keys that it matched would count as additional, so those are
+            // allowed.
             keywords.insert("additionalProperties".into(), true.into());
             continue;
         };
-        // Two patterns may now be spelled alike.
+        // Two patterns may have become equal when they were rewritten.
         let entry = admitted.entry(pattern).or_insert(json!({"allOf": []}));
         if let Value::Array(all) = &mut entry["allOf"] {
             all.push(member);
@@ -165,7 +167,8 @@ fn remove(flat: &mut Value, pointer: &str) -> Option<Value> {
     }
 }
 
-/// Whether checking it is so cheap that, as a property, it needs no meter or definition of its own.
+/// Whether a subschema is so cheap to check that, as a property, it needs no meter or definition of
+/// its own.
 fn is_plain(subschema: &Subschema) -> bool {
     let is_cheap = |(name, keyword): &(&str, Keyword)| {
         matches!(keyword, Keyword::Data(_)) && !["pattern", "format", "uniqueItems"].contains(name)
@@ -194,7 +197,7 @@ fn address(id: usize) -> Value {
     format!("#/$defs/{id}").into()
 }
 
-/// Words an error in the flat schema as one in the client's.
+/// Describes an error in the flattened schema in terms of the client's schema.
 fn explain(schema: &Schema, error: &ValidationError) -> String {
     let path = error.instance_path().as_str().strip_prefix("/$defs/");
     let place = path.and_then(|path| path.split_once("/allOf/1"));

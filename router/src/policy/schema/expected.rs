@@ -21,7 +21,8 @@ pub(crate) struct Expected {
 }
 
 impl Expected {
-    /// `is_foreign` is for an upstream's answer, which no grammar of ours has held.
+    /// Reads the request. `is_upstream` is for an upstream's answer, which no grammar of ours
+    /// constrained.
     pub(crate) fn new(request: &GenerateRequest, is_foreign: bool) -> Self {
         let (messages, tools) = match &request.prompt {
             Some(Prompt::Chat(chat)) => (&chat.messages[..], &chat.tools[..]),

@@ -12,13 +12,15 @@ use std::{
 use jsonschema::{Keyword, ValidationError, Validator, paths::Location};
 use serde_json::{Map, Value};
 
-/// Its value is the number of the subschema's `patternProperties`.
+/// The keyword that checks the limits. Its value is the number of the subschema's
+/// `patternProperties`.
 pub(crate) const KEYWORD: &str = "x-meter";
 
 const LONGEST_CHECK: Duration = Duration::from_secs(2);
 /// Half of the stack that a thread has by default.
 const MOST_STACK_BYTES: usize = 1 << 20;
-/// An object's keys are matched against its patterns with no subschema in between.
+/// The most matches of an object's keys against `patternProperties`. These need their own limit,
+/// since no meter runs between them.
 const MOST_KEY_MATCHES: usize = 20_000;
 
 thread_local! {

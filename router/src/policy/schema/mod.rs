@@ -42,7 +42,8 @@ pub(crate) struct SchemaChecks {
 }
 
 impl SchemaChecks {
-    /// The error says where the schema is at fault, and how.
+    /// Compiles a schema and charges it to the request's limits. An error says where the schema is
+    /// wrong, and how.
     pub(crate) fn prepare(&mut self, source: &str) -> Result<(), String> {
         let compiled = compiled(source, Malformed::Refuse)?;
         compiled.fault.clone().map_or(Ok(()), Err)?;
@@ -57,8 +58,8 @@ impl SchemaChecks {
         Ok(())
     }
 
-    /// Holds a schema to the limits on size, and leaves its other faults to workers. They find
-    /// those of a small one as quickly, but may never get past a large one's prompt.
+    /// Checks only a schema's size, and leaves other errors to the worker. Small schemas are
+    /// skipped. A large one is checked here, since a worker may refuse its prompt first.
     pub(crate) fn check_size(&mut self, source: &str) -> Result<(), String> {
         if source.len() <= SMALL_SOURCE_BYTES {
             return Ok(());
@@ -72,8 +73,8 @@ impl SchemaChecks {
     }
 }
 
-/// Whether `text` is JSON that meets the schema. What is too costly to check does not.
-/// Only a tool that is not strict can have come this far with malformed keywords.
+/// Whether `text` is JSON that meets the schema. A check that is too costly fails. Malformed
+/// keywords, which only a tool that is not strict can still have, are omitted.
 fn admits(source: &str, text: &str) -> bool {
     compiled(source, Malformed::Omit).is_ok_and(|compiled| compiled.admits(text))
 }

@@ -8,11 +8,11 @@ use serde_json::json;
 
 use super::turn::Room;
 
-/// A pattern is charged the first of these sizes that it compiles within.
+/// The size limits to try for a pattern. It is charged the first that it compiles within.
 const SIZES: [usize; 4] = [8 << 10, 64 << 10, 512 << 10, 8 << 20];
 const ALL_PATTERNS_BYTES: usize = 64 << 20;
 const MOST_BACKTRACKS: usize = 50_000;
-/// With one of these, a pattern may compile to many automata, or fold the case of large classes.
+/// Syntax that may make a pattern compile to many automata, or fold the case of large classes.
 const COSTLY_SYNTAX: [&str; 9] = [
     "(?=", "(?!", "(?<", "(?>", "(?i", r"\b", r"\B", r"\c", r"\k",
 ];
@@ -27,12 +27,12 @@ pub(crate) struct Patterns {
 
 /// Why a pattern cannot be checked.
 pub(crate) enum Refusal {
-    /// It has no meaning.
+    /// It is not a regular expression.
     Malformed(String),
     Costly(String),
 }
 
-/// For a schema whose patterns have all been admitted.
+/// The validator's options, for a schema whose patterns have all been admitted.
 pub(crate) fn options() -> ValidationOptions<'static> {
     options_within(SIZES[SIZES.len() - 1])
 }
@@ -50,7 +50,7 @@ impl Patterns {
         self.bytes
     }
 
-    /// Charges a pattern, and spells it for the validator.
+    /// Charges a pattern to the memory limit, and rewrites it in the validator's syntax.
     pub(crate) fn admit(&mut self, written: &str, room: &mut Room) -> Result<String, Refusal> {
         let pattern = portable_pattern(written);
         if self.seen.contains(&pattern) {
@@ -71,7 +71,8 @@ impl Patterns {
         })
     }
 
-    /// Whether it compiles within what is left.
+    /// Charges a pattern's compiled size. Returns whether it compiles within the memory that is
+    /// left.
     fn charge(&mut self, pattern: &str, room: &mut Room) -> Result<bool, String> {
         let refers_back =
             (pattern.split('\\').skip(1)).any(|rest| rest.starts_with(char::is_numeric));

@@ -12,16 +12,17 @@ use drover_common::{FairPermit, FairSemaphore};
 
 const SMALL_BYTES: usize = 4 << 20;
 
-/// Checking an answer may have to compile too, and it waits for this alone.
+/// Held during a large compile. Checking an answer may have to compile too, and it takes this lock
+/// without waiting for a [`CompileTurn`].
 static LARGE_COMPILE: Mutex<()> = Mutex::new(());
 static TURNS: LazyLock<FairSemaphore> = LazyLock::new(|| FairSemaphore::new(1, 1));
 
 tokio::task_local! {
-    /// Is there only within [`unless_large`].
+    /// Whether a large schema was met. It is set only within [`unless_large`].
     static GAVE_UP: Cell<bool>;
 }
 
-/// What `work` gives, unless it came to a large schema that is not compiled yet.
+/// Runs `work`. Returns `None` if it met a large schema that is not compiled yet.
 pub(crate) fn unless_large<T>(work: impl FnOnce() -> T) -> Option<T> {
     GAVE_UP.sync_scope(Cell::new(false), || {
         let outcome = work();
@@ -29,13 +30,14 @@ pub(crate) fn unless_large<T>(work: impl FnOnce() -> T) -> Option<T> {
     })
 }
 
-/// Leave to compile one request's schemas, until this is dropped.
+/// A permit to compile one request's large schemas.
 pub(crate) struct CompileTurn {
     _permit: FairPermit,
 }
 
 impl CompileTurn {
-    /// Dropping the future gives up the request's place.
+    /// Waits for the permit, which is shared fairly among clients. Dropping the future leaves the
+    /// queue.
     pub(crate) async fn take(client: u64) -> Self {
         Self {
             _permit: TURNS.acquire(client).await,
@@ -43,7 +45,7 @@ impl CompileTurn {
     }
 }
 
-/// One compile's claim on memory, until it is dropped.
+/// One compile's reservation of memory. It holds [`LARGE_COMPILE`] once the compile is large.
 #[derive(Default)]
 pub(crate) struct Room(Option<LockResult<MutexGuard<'static, ()>>>);
 

@@ -44,11 +44,11 @@ struct ServerFlags {
     #[arg(long, env = "DROVER_URL", default_value = "http://127.0.0.1:8080")]
     url: String,
 
-    /// The model to ask for [default: each row's, else the server's only one]
+    /// The model to ask for [default: the row's model, or the server's only model]
     #[arg(long, env = "DROVER_LOADTEST_MODEL", value_name = "NAME")]
     model: Option<String>,
 
-    /// The server's API key; of a list with commas, the first is used
+    /// The server's API key; if several are separated by commas, the first is used
     #[arg(
         long,
         env = "DROVER_API_KEY",
@@ -70,7 +70,7 @@ struct ServerFlags {
     #[arg(long, env = "DROVER_BODY", value_name = "JSON", value_parser = object)]
     body: Option<Map<String, Value>>,
 
-    /// Ask for whole replies, which show no time to the first token
+    /// Do not stream; time to first token is then not measured
     #[arg(long, env = "DROVER_NO_STREAM", value_parser = BoolishValueParser::new())]
     no_stream: bool,
 
@@ -117,11 +117,11 @@ struct DataFlags {
     #[arg(long, env = "DROVER_EXPECT", value_name = "KIND=COLUMN")]
     expect: Vec<String>,
 
-    /// Worked examples to put before each prompt as turns, in a file of the dataset's form
+    /// Few-shot examples, in a file of the dataset's format
     #[arg(long, env = "DROVER_FEW_SHOT", value_name = "FILE")]
     few_shot: Option<PathBuf>,
 
-    /// Read nothing that an earlier run left in the prefix cache: salt (`cache_salt`), or
+    /// Avoid prefix cache hits from earlier runs: salt (`cache_salt`), or
     /// prefix (a tag before each prompt, for any server)
     #[arg(long, env = "DROVER_FRESH_CACHE", value_name = "WAY")]
     #[arg(num_args = 0..=1, default_missing_value = "salt")]
@@ -145,7 +145,7 @@ struct DataFlags {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Load")]
 struct LoadFlags {
-    /// Requests a second (or 300/min), whatever the server does; a list gives a stage for each
+    /// Open loop: requests per second (or 300/min); a list gives a stage for each
     #[arg(long, env = "DROVER_RATE")]
     rate: Vec<Rates>,
 
@@ -153,7 +153,7 @@ struct LoadFlags {
     #[arg(long, env = "DROVER_ARRIVALS", default_value = "poisson")]
     arrivals: Spacing,
 
-    /// Clients that each wait for their answer; a list gives a stage for each [default: 1]
+    /// Closed loop: concurrent clients; a list gives a stage for each [default: 1]
     #[arg(
         long,
         env = "DROVER_CONCURRENCY",
@@ -194,7 +194,7 @@ struct LoadFlags {
     #[arg(value_parser = parse_duration)]
     first_token_deadline: Option<Duration>,
 
-    /// Tell Drover the deadline, so that it refuses or passes on what it cannot do in time
+    /// Tell Drover the deadline, so that it refuses or falls back if it cannot meet it
     #[arg(long, env = "DROVER_SEND_DEADLINE", requires = "deadline")]
     #[arg(value_parser = BoolishValueParser::new())]
     send_deadline: bool,
@@ -204,7 +204,7 @@ struct LoadFlags {
     #[arg(default_value = "5m", value_parser = parse_duration)]
     timeout: Duration,
 
-    /// For the arrivals and the synthetic prompts
+    /// The seed for arrivals and synthetic prompts
     #[arg(long, env = "DROVER_SEED", value_name = "N", default_value_t = 1)]
     seed: u64,
 }
@@ -235,7 +235,7 @@ struct CostFlags {
     #[arg(value_parser = parse_dollars, requires = "input_usd_per_million")]
     output_usd_per_million: Option<f64>,
 
-    /// Where each router of the fleet has its /metrics [default: --url]
+    /// Each router's /metrics URL, for its cost [default: --url]
     #[arg(long, env = "DROVER_LEDGER", value_name = "URL", value_delimiter = ',')]
     ledger: Vec<String>,
 }
