@@ -1,3 +1,5 @@
+//! Generates the gRPC code from the .proto files.
+
 use std::{env, error::Error, path::PathBuf};
 
 fn main() -> Result<(), Box<dyn Error>> {

@@ -1,7 +1,5 @@
 //! The `drover` command.
 
-#![warn(missing_docs, unreachable_pub)]
-
 mod commands;
 mod config;
 mod config_file;

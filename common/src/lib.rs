@@ -1,7 +1,5 @@
 //! Plumbing that Drover's crates share. Nothing here knows of models, requests or fleets.
 
-#![warn(missing_docs, unreachable_pub)]
-
 mod backoff;
 pub mod base_url;
 pub mod exposition;

@@ -2,8 +2,6 @@
 //!
 //! The cache is asked first, so a model that has been used once starts without the network.
 
-#![warn(missing_docs, unreachable_pub)]
-
 mod cache;
 mod client;
 mod download;

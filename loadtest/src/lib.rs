@@ -3,8 +3,6 @@
 //! [`run`] sends a [`Dataset`] to a [`Target`] by a [`Plan`] and gives [`Results`], several of
 //! which make a [`Comparison`].
 
-#![warn(missing_docs, unreachable_pub)]
-
 mod client;
 mod compare;
 mod dataset;

@@ -1,7 +1,5 @@
 //! What routers and workers agree on: the gRPC service, and the records in etcd.
 
-#![warn(missing_docs, unreachable_pub)]
-
 mod address;
 pub mod etcd;
 mod registration;

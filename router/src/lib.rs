@@ -1,7 +1,5 @@
 //! The HTTP API, and the routing of its requests to workers.
 
-#![warn(missing_docs, unreachable_pub)]
-
 pub mod api;
 mod budget;
 mod features;

@@ -3,8 +3,6 @@
 //! Workers make a grammar of that list, and routers check answers against it, so both take a schema
 //! to mean the same. Nothing is ever fetched for a reference.
 
-#![warn(missing_docs, unreachable_pub)]
-
 mod budget;
 mod enumeration;
 mod keywords;

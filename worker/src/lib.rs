@@ -1,7 +1,5 @@
 //! The engine behind gRPC: loading, load reports, registration in etcd, and draining.
 
-#![warn(missing_docs, unreachable_pub)]
-
 mod bias_cache;
 mod counters;
 mod engine;

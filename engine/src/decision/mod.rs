@@ -9,35 +9,13 @@ mod prompt;
 use std::collections::HashSet;
 
 use self::prompt::Prompt;
+pub use self::prompt::{Layout, QuestionKind};
 use crate::request::OptionSet;
 use crate::sampling::normalize;
 use crate::text::{Error, Language, PrepareOptions, Tokenizer};
 
 /// Options that together can have less than this share of an answer are not read to their ends.
 const TOLERANCE: f64 = 0.01;
-
-/// What a question's options are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum QuestionKind {
-    /// Alternatives, whose order means nothing.
-    Choice,
-    /// True and then false.
-    Predicate,
-    /// Levels, lowest first.
-    Score,
-}
-
-/// Whether the question or the input comes first in a prompt. What comes first is shared through
-/// the prefix cache: a question by many inputs, or an input by many questions.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum Layout {
-    /// For a choice whose input is no longer than the question.
-    QuestionFirst,
-    /// For a longer input, and for predicates and scores.
-    InputFirst,
-}
 
 /// A question, ready to be asked of one model about any input.
 pub struct Question {

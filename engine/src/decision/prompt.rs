@@ -6,7 +6,6 @@
 
 use std::collections::HashSet;
 
-use super::{Layout, QuestionKind};
 use crate::text::{Chat, Message};
 
 /// What follows an option.
@@ -17,6 +16,29 @@ const LONGEST_LEVEL_BYTES: usize = 64;
 const TURN_TOKENS: usize = 20;
 /// A low estimate of the text in a token.
 const TOKEN_BYTES: usize = 3;
+
+/// What a question's options are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum QuestionKind {
+    /// Alternatives, whose order means nothing.
+    Choice,
+    /// True and then false.
+    Predicate,
+    /// Levels, lowest first.
+    Score,
+}
+
+/// Whether the question or the input comes first in a prompt. What comes first is shared through
+/// the prefix cache: a question by many inputs, or an input by many questions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Layout {
+    /// For a choice whose input is no longer than the question.
+    QuestionFirst,
+    /// For a longer input, and for predicates and scores.
+    InputFirst,
+}
 
 pub(super) struct Prompt {
     instructions: String,

@@ -14,13 +14,13 @@ use crate::{worker::SLOTS, workload::Request};
 const MODEL: &str = "model";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Policy {
+pub(crate) enum Policy {
     RoundRobin,
     LeastConnections,
     Drover,
 }
 
-pub struct Router {
+pub(crate) struct Router {
     policy: Policy,
     rng: SmallRng,
     turn: usize,
@@ -31,7 +31,7 @@ pub struct Router {
 }
 
 impl Router {
-    pub fn new(policy: Policy, workers: usize, seed: u64) -> Self {
+    pub(crate) fn new(policy: Policy, workers: usize, seed: u64) -> Self {
         let mut rng = SmallRng::seed_from_u64(seed);
         let mut roster = Roster::new(FleetOptions::default(), seed);
         let members = (0..workers)
@@ -49,7 +49,7 @@ impl Router {
     }
 
     /// `sequences` holds that of each worker's latest report.
-    pub fn place(&mut self, index: usize, request: &Request, sequences: &[u64]) -> usize {
+    pub(crate) fn place(&mut self, index: usize, request: &Request, sequences: &[u64]) -> usize {
         let workers = self.members.len();
         let worker = match self.policy {
             Policy::RoundRobin => {
@@ -80,14 +80,20 @@ impl Router {
         worker
     }
 
-    pub fn finish(&mut self, index: usize, worker: usize) {
+    pub(crate) fn finish(&mut self, index: usize, worker: usize) {
         self.connections[worker] -= 1;
         if let Some(ticket) = self.tickets.remove(&index) {
             self.roster.release(&ticket);
         }
     }
 
-    pub fn hear(&mut self, worker: usize, sequence: u64, routers: usize, load: v1::ModelLoad) {
+    pub(crate) fn hear(
+        &mut self,
+        worker: usize,
+        sequence: u64,
+        routers: usize,
+        load: v1::ModelLoad,
+    ) {
         let describe = || {
             let model = v1::ModelInfo {
                 name: MODEL.to_owned(),

@@ -37,7 +37,7 @@ enum Event {
 
 /// What came of the requests, but for the first tenth, which warm the caches.
 #[derive(Default)]
-pub struct Outcome {
+pub(crate) struct Outcome {
     pub latencies: Vec<f64>,
     pub cached_tokens: u64,
     pub prompt_tokens: u64,
@@ -56,7 +56,7 @@ struct Simulation<'a> {
     latencies: Vec<(usize, f64)>,
 }
 
-pub fn run(requests: &[Request], rate: f64, policy: Policy, routers: usize) -> Outcome {
+pub(crate) fn run(requests: &[Request], rate: f64, policy: Policy, routers: usize) -> Outcome {
     let mut simulation = Simulation {
         requests,
         rate,

@@ -6,13 +6,13 @@ use drover_proto::v1;
 
 use crate::workload::{MEAN_OUTPUT_TOKENS, Passage, Request};
 
-pub const SLOTS: usize = 8;
+pub(crate) const SLOTS: usize = 8;
 const CACHE_TOKENS: u32 = 16_384;
 const PREFILL_CHUNK: u32 = 256;
 
 /// A step takes `step`, and `token` for each token in it.
 #[derive(Debug, Clone, Copy)]
-pub struct Speed {
+pub(crate) struct Speed {
     pub step: f64,
     pub token: f64,
 }
@@ -26,7 +26,7 @@ struct Job {
     output_tokens: u32,
 }
 
-pub struct Worker {
+pub(crate) struct Worker {
     speed: Speed,
     /// The first `SLOTS` run, and the rest wait.
     jobs: VecDeque<Job>,
@@ -38,7 +38,7 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn new(speed: Speed) -> Self {
+    pub(crate) fn new(speed: Speed) -> Self {
         Self {
             speed,
             jobs: VecDeque::new(),
@@ -48,11 +48,11 @@ impl Worker {
         }
     }
 
-    pub fn is_idle(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         self.jobs.is_empty()
     }
 
-    pub fn take(&mut self, index: usize, request: &Request) {
+    pub(crate) fn take(&mut self, index: usize, request: &Request) {
         self.jobs.push_back(Job {
             request: index,
             prompt: request.prompt,
@@ -64,7 +64,7 @@ impl Worker {
 
     /// Returns how long the step takes. Prompts are read in order, so each finds the prefixes of
     /// those before it in the cache.
-    pub fn begin_step(&mut self) -> f64 {
+    pub(crate) fn begin_step(&mut self) -> f64 {
         let mut budget = PREFILL_CHUNK;
         let mut streams = 0;
         self.decoding = 0;
@@ -86,7 +86,7 @@ impl Worker {
     }
 
     /// Returns the requests that have finished.
-    pub fn end_step(&mut self) -> Vec<usize> {
+    pub(crate) fn end_step(&mut self) -> Vec<usize> {
         let mut finished = Vec::new();
         for job in self.jobs.iter_mut().take(self.decoding) {
             job.made += 1;
@@ -123,7 +123,7 @@ impl Worker {
     }
 
     /// What a real worker could know. Its rates are off by the factor `error`.
-    pub fn load(&self, error: f64) -> v1::ModelLoad {
+    pub(crate) fn load(&self, error: f64) -> v1::ModelLoad {
         let prompt_left =
             |job: &Job| u64::from(job.prompt_left.unwrap_or_else(|| self.uncached(job.prompt)));
         let output_left = |job: &Job| (MEAN_OUTPUT_TOKENS - f64::from(job.made)).max(1.0) as u64;

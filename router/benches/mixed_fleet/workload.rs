@@ -7,12 +7,12 @@ use rand::{
     rngs::SmallRng,
 };
 
-pub const MEAN_OUTPUT_TOKENS: f64 = 40.0;
+pub(crate) const MEAN_OUTPUT_TOKENS: f64 = 40.0;
 const REQUESTS: usize = 6000;
 const BYTES_PER_TOKEN: f64 = 3.3;
 
 #[derive(Debug, Clone, Copy)]
-pub enum Workload {
+pub(crate) enum Workload {
     /// This many system prompts of 500 to 2,000 tokens, with Zipf's popularity.
     SystemPrompts(usize),
     /// Prompts of the same lengths that have nothing in common.
@@ -21,12 +21,12 @@ pub enum Workload {
 
 /// A run of tokens, which is the same text wherever it has the same id.
 #[derive(Debug, Clone, Copy)]
-pub struct Passage {
+pub(crate) struct Passage {
     pub id: u64,
     pub tokens: u32,
 }
 
-pub struct Request {
+pub(crate) struct Request {
     /// Seconds, at one request a second.
     pub arrival: f64,
     /// The system prompt, and a question of 20 to 200 tokens.
@@ -39,13 +39,13 @@ pub struct Request {
 }
 
 impl Request {
-    pub fn prompt_tokens(&self) -> u32 {
+    pub(crate) fn prompt_tokens(&self) -> u32 {
         self.prompt.iter().map(|passage| passage.tokens).sum()
     }
 }
 
 impl Workload {
-    pub fn name(self) -> String {
+    pub(crate) fn name(self) -> String {
         match self {
             Self::SystemPrompts(1) => "1 system prompt".to_owned(),
             Self::SystemPrompts(count) => format!("{count} system prompts"),
@@ -53,7 +53,7 @@ impl Workload {
         }
     }
 
-    pub fn requests(self, seed: u64) -> Vec<Request> {
+    pub(crate) fn requests(self, seed: u64) -> Vec<Request> {
         let mut rng = SmallRng::seed_from_u64(seed);
         let count = match self {
             Self::SystemPrompts(count) => count,

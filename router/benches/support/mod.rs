@@ -2,7 +2,7 @@
 
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/fleet/support/service.rs"]
-pub mod service;
+pub(crate) mod service;
 
 use std::{
     env, fs,
@@ -21,11 +21,11 @@ use self::service::{Handle, Service};
 const CHILD_VARIABLE: &str = "DROVER_BENCH_CHILD";
 
 /// This program, run again in its other role.
-pub struct Helper(Child);
+pub(crate) struct Helper(Child);
 
 impl Helper {
     /// Returns it with the first line that it prints.
-    pub fn start(argument: &str) -> (Self, String) {
+    pub(crate) fn start(argument: &str) -> (Self, String) {
         let mut command = Command::new(env::current_exe().unwrap());
         command
             .env(CHILD_VARIABLE, argument)
@@ -40,7 +40,7 @@ impl Helper {
     }
 
     /// In the helper, its argument. The helper then ends when its parent does.
-    pub fn argument() -> Option<String> {
+    pub(crate) fn argument() -> Option<String> {
         let argument = env::var(CHILD_VARIABLE).ok()?;
         std::thread::spawn(|| {
             let _ = io::copy(&mut io::stdin(), &mut io::sink());
@@ -49,7 +49,7 @@ impl Helper {
         Some(argument)
     }
 
-    pub fn id(&self) -> u32 {
+    pub(crate) fn id(&self) -> u32 {
         self.0.id()
     }
 }
@@ -61,7 +61,7 @@ impl Drop for Helper {
 }
 
 /// Starts a worker that answers at once.
-pub fn instant_worker(id: &str) -> (SocketAddr, Arc<Service>) {
+pub(crate) fn instant_worker(id: &str) -> (SocketAddr, Arc<Service>) {
     let service = Arc::new(Service::new(id));
     let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into())
         .unwrap()
@@ -77,7 +77,7 @@ pub fn instant_worker(id: &str) -> (SocketAddr, Arc<Service>) {
 }
 
 /// User and system time, over all of a process's threads.
-pub fn cpu_seconds(process: u32) -> f64 {
+pub(crate) fn cpu_seconds(process: u32) -> f64 {
     const TICKS_PER_SECOND: f64 = 100.0;
     let stat = fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
     let fields = stat.rsplit_once(')').unwrap().1.split_whitespace();
@@ -89,7 +89,7 @@ pub fn cpu_seconds(process: u32) -> f64 {
         / TICKS_PER_SECOND
 }
 
-pub fn resident_mib(process: u32) -> f64 {
+pub(crate) fn resident_mib(process: u32) -> f64 {
     let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();
     let line = status
         .lines()
@@ -104,13 +104,13 @@ pub fn resident_mib(process: u32) -> f64 {
 }
 
 /// The median and the 99th percentile, in microseconds.
-pub fn percentiles(mut times: Vec<Duration>) -> [f64; 2] {
+pub(crate) fn percentiles(mut times: Vec<Duration>) -> [f64; 2] {
     times.sort();
     [50, 99].map(|percent| times[times.len() * percent / 100].as_secs_f64() * 1e6)
 }
 
 /// A prompt of about this length: one of `topics` openings, and an ending of its own.
-pub fn prompt(bytes: usize, topics: u32) -> String {
+pub(crate) fn prompt(bytes: usize, topics: u32) -> String {
     let opening = format!("{:07} ", rand::random_range(0..topics)).repeat(bytes / 10);
     opening + &format!("{:019} ", rand::random::<u32>()).repeat(bytes / 100)
 }

@@ -31,7 +31,7 @@ pub(crate) struct Reservation {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Record {
+struct StoredTotal {
     version: u64,
     day: u64,
     reserved_usd: f64,
@@ -41,15 +41,15 @@ impl Reservation {
     /// Applies this reservation to the stored record. Returns the dollars granted and the new
     /// record, or `None` if the cap is reached.
     fn apply(self, stored: Option<&[u8]>) -> io::Result<Option<(f64, Vec<u8>)>> {
-        let mut record = Record {
+        let mut record = StoredTotal {
             version: VERSION,
             day: self.day,
             reserved_usd: 0.0,
         };
         if let Some(stored) = stored {
             let stored = serde_json::from_slice(stored).ok();
-            let stored: Record = stored
-                .filter(|it: &Record| it.version == VERSION && it.reserved_usd >= 0.0)
+            let stored: StoredTotal = stored
+                .filter(|it: &StoredTotal| it.version == VERSION && it.reserved_usd >= 0.0)
                 .ok_or_else(|| io::Error::other("it is no spending record of version 1"))?;
             // A clock that is set back a little over midnight must not open yesterday's cap again.
             if (self.day..=self.day + 1).contains(&stored.day) {
@@ -149,11 +149,11 @@ pub(crate) fn reserve_in_file(path: &Path, wanted: Reservation) -> Grant {
         let Some((granted, record)) = wanted.apply(stored.as_deref())? else {
             return Ok(None);
         };
-        let draft = path.with_added_extension("new");
-        let mut file = File::create(&draft)?;
+        let temporary = path.with_added_extension("new");
+        let mut file = File::create(&temporary)?;
         file.write_all(&record)?;
         file.sync_all()?;
-        fs::rename(draft, path)?;
+        fs::rename(temporary, path)?;
         Ok(Some(granted))
     };
     reserve().map_err(|error| format!("{}: {error}", path.display()).into())

@@ -102,7 +102,7 @@ impl Candidate {
             prompts: vec![reply.prompt_tokens.try_into().unwrap_or(u32::MAX)],
             choices_per_prompt: choices,
             unfinished: choices,
-            review: Review::foreign(policy, request, choices),
+            review: Review::for_upstream(policy, request, choices),
             ..Self::default()
         };
         for event in reply.events {

@@ -71,17 +71,21 @@ impl WorkerBill {
     /// Adds the worker's new charges to `due`. The time since its last report is estimated as idle
     /// time at that report's price. An overestimate is not refunded, but reduces later charges.
     fn settle(&mut self, now: Instant, due: &mut Vec<Expense>) {
-        let lines = &self.bill.charges;
+        let charges = &self.bill.charges;
         let hours = now
             .saturating_duration_since(self.reported_at)
             .as_secs_f64()
             / 3600.0;
-        let models = lines.iter().filter(|line| !line.fallback).count().max(1);
+        let models = charges
+            .iter()
+            .filter(|entry| !entry.fallback)
+            .count()
+            .max(1);
         let unreported = self.bill.hourly_usd * hours / models as f64;
         self.charged
-            .resize(lines.len().max(self.charged.len()), 0.0);
-        let owed = lines.iter().zip(&self.charged).map(|(line, charged)| {
-            line.usd + if line.fallback { 0.0 } else { unreported } - charged
+            .resize(charges.len().max(self.charged.len()), 0.0);
+        let owed = charges.iter().zip(&self.charged).map(|(entry, charged)| {
+            entry.usd + if entry.fallback { 0.0 } else { unreported } - charged
         });
         let owed: Vec<_> = owed.collect();
         let net = owed.iter().sum::<f64>();
@@ -90,12 +94,12 @@ impl WorkerBill {
         // A worker that no router watched reports all that time at once. Its rate tells how long.
         let seconds = Some(3600.0 * net / self.bill.hourly_usd).filter(|it| it.is_finite());
         let seconds = seconds.unwrap_or_default().max(0.0);
-        for ((line, charged), owed) in lines.iter().zip(&mut self.charged).zip(owed) {
+        for ((entry, charged), owed) in charges.iter().zip(&mut self.charged).zip(owed) {
             let usd = owed.max(0.0) * part;
             *charged += usd;
             let charge = Charge {
-                model: line.model.clone(),
-                source: match line.fallback {
+                model: entry.model.clone(),
+                source: match entry.fallback {
                     true => CostSource::Fallback,
                     false => CostSource::Worker,
                 },

@@ -95,7 +95,7 @@ impl Costs {
     }
 
     pub(crate) fn charge(&mut self, Charge { model, source, usd }: &Charge) {
-        *self.account(model).totals.entry(*source).or_default() += usd;
+        *self.model_costs(model).totals.entry(*source).or_default() += usd;
     }
 
     /// Adds the costs since the last update, and returns them. `accepted` gives a model's count of
@@ -116,21 +116,22 @@ impl Costs {
         let expenses: Vec<_> = report.charges.into_iter().chain(timed).collect();
         for expense in &expenses {
             self.charge(&expense.charge);
-            self.account(&expense.charge.model).backdate(expense, now);
+            self.model_costs(&expense.charge.model)
+                .backdate(expense, now);
         }
         for model in &report.unpriced {
-            self.account(model).unpriced_at = Some(now);
+            self.model_costs(model).unpriced_at = Some(now);
         }
-        for (model, account) in &mut self.models {
-            account.accepted = accepted(model);
-            account.slide(now);
+        for (model, model_costs) in &mut self.models {
+            model_costs.accepted = accepted(model);
+            model_costs.slide(now);
         }
         expenses
     }
 
     pub(crate) fn totals(&self) -> impl Iterator<Item = (&str, CostSource, f64)> {
-        self.models.iter().flat_map(|(model, account)| {
-            let totals = account.totals.iter();
+        self.models.iter().flat_map(|(model, model_costs)| {
+            let totals = model_costs.totals.iter();
             totals.map(move |(&source, &usd)| (model.as_str(), source, usd))
         })
     }
@@ -138,15 +139,16 @@ impl Costs {
     /// Each model's cost per accepted request. It is infinite where money was spent and nothing
     /// accepted. A model is left out if part of its cost in the window is unknown.
     pub(crate) fn per_accepted_request(&self) -> impl Iterator<Item = (&str, f64)> {
-        self.models.iter().filter_map(|(model, account)| {
-            let first = account.samples.front()?;
-            let is_priced = account.unpriced_at.is_none_or(|at| at < first.at);
-            let quotient = (account.usd() - first.usd) / (account.accepted - first.accepted) as f64;
+        self.models.iter().filter_map(|(model, model_costs)| {
+            let first = model_costs.samples.front()?;
+            let is_priced = model_costs.unpriced_at.is_none_or(|at| at < first.at);
+            let quotient =
+                (model_costs.usd() - first.usd) / (model_costs.accepted - first.accepted) as f64;
             (is_priced && !quotient.is_nan() && !model.is_empty()).then_some((&**model, quotient))
         })
     }
 
-    fn account(&mut self, model: &str) -> &mut ModelCosts {
+    fn model_costs(&mut self, model: &str) -> &mut ModelCosts {
         let before_window = (self.updated_at - self.began).saturating_sub(WINDOW);
         self.models
             .entry(model.to_owned())

@@ -40,7 +40,7 @@ pub(crate) struct Ledger {
     history: Mutex<History>,
     /// Activity that the history has yet to take. It is kept apart from `series`, where a new name
     /// would start new metrics.
-    noted: Mutex<BTreeMap<String, Activity>>,
+    pending: Mutex<BTreeMap<String, Activity>>,
 }
 
 impl Ledger {
@@ -50,7 +50,7 @@ impl Ledger {
             series: RwLock::default(),
             costs: Mutex::new(Costs::new(now)),
             history: Mutex::new(History::new(now)),
-            noted: Mutex::default(),
+            pending: Mutex::default(),
         }
     }
 
@@ -84,15 +84,15 @@ impl Ledger {
     /// Adds a cost that arose just now, such as an upstream's tokens.
     pub(crate) fn charge(&self, charge: Charge) {
         self.costs().charge(&charge);
-        let mut noted = lock(&self.noted);
-        let activity = noted.entry(charge.model).or_default();
+        let mut pending = lock(&self.pending);
+        let activity = pending.entry(charge.model).or_default();
         activity.spend(charge.source, charge.usd);
     }
 
     /// Adds to a model's history.
     pub(crate) fn note(&self, model: &str, activity: &Activity) {
-        let mut noted = lock(&self.noted);
-        noted.entry(model.to_owned()).or_default().merge(activity);
+        let mut pending = lock(&self.pending);
+        pending.entry(model.to_owned()).or_default().merge(activity);
     }
 
     /// The history of one model or of all, up to the last call of [`settle`](Self::settle).
@@ -142,7 +142,7 @@ impl Ledger {
     }
 
     fn take_fresh(&self, unpriced: &[String]) -> BTreeMap<String, Activity> {
-        let mut fresh = mem::take(&mut *lock(&self.noted));
+        let mut fresh = mem::take(&mut *lock(&self.pending));
         let all = self.series.read().unwrap_or_else(PoisonError::into_inner);
         for (model, series) in all.iter() {
             let activity = mem::take(&mut *series.fresh());

@@ -12,7 +12,7 @@ use super::{Policy, Trigger, schema::Expected};
 pub(crate) struct Review {
     policy: Option<Arc<Policy>>,
     expected: Expected,
-    is_foreign: bool,
+    is_upstream: bool,
     must_call: bool,
     has_choice_mass: bool,
     keeps_text: bool,
@@ -55,7 +55,7 @@ impl Review {
     }
 
     /// Reviews an upstream's answer. No grammar of ours constrained it, so every format is checked.
-    pub(crate) fn foreign(
+    pub(crate) fn for_upstream(
         policy: Option<Arc<Policy>>,
         request: &GenerateRequest,
         choices: usize,
@@ -65,7 +65,7 @@ impl Review {
             _ => None,
         };
         Self {
-            is_foreign: true,
+            is_upstream: true,
             must_call: choice.is_some_and(|it| matches!(it.mode(), Mode::Required | Mode::Named)),
             ..Self::with(policy, Expected::new(request, true), choices)
         }
@@ -112,7 +112,7 @@ impl Review {
     pub(crate) fn verdict(&self) -> Verdict {
         let least =
             |log: fn(&ChoiceState) -> f64| self.choices.iter().map(log).fold(0.0, f64::min).exp();
-        let confidence = (!self.is_foreign).then(|| least(|seen| seen.log_confidence));
+        let confidence = (!self.is_upstream).then(|| least(|seen| seen.log_confidence));
         let choice_mass = self
             .has_choice_mass
             .then(|| least(|seen| seen.log_choice_mass));

@@ -87,7 +87,7 @@ fn an_upstreams_format_is_checked_and_its_confidence_is_unknown() {
         Kind::Regex("1|12".into()),
         Kind::JsonSchema(r#"{"maximum": 99}"#.into()),
     ] {
-        let review = || Review::foreign(rules.clone(), &asking_for(kind.clone()), 1);
+        let review = || Review::for_upstream(rules.clone(), &asking_for(kind.clone()), 1);
         assert_eq!(review().verdict().confidence, None);
         assert_eq!(rule(review(), "12"), None);
         assert_eq!(rule(review(), "123"), Some(Trigger::Schema));
@@ -98,7 +98,7 @@ fn an_upstreams_format_is_checked_and_its_confidence_is_unknown() {
 fn a_tool_call_needs_whole_arguments_and_no_label() {
     for (arguments, expected) in [("{}", None), ("{", Some(Trigger::Schema))] {
         let rules = policy(|rules| rules.labels = vec!["yes".into()]);
-        let mut review = Review::foreign(rules, &GenerateRequest::default(), 1);
+        let mut review = Review::for_upstream(rules, &GenerateRequest::default(), 1);
         let mut call = Delta::default();
         call.tool_calls.push(ToolCallDelta {
             arguments: arguments.into(),

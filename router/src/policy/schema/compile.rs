@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 use super::{
     meter,
     patterns::{self, Patterns, Refusal},
-    turn::Room,
+    turn::MemoryReservation,
 };
 
 /// An estimate of the memory that one compiled subschema takes.
@@ -44,8 +44,8 @@ pub(crate) struct Compiled {
 
 /// Compiles a schema. An error says where the schema is wrong, and how.
 pub(crate) fn compile(source: &str, malformed: Malformed) -> Result<Compiled, String> {
-    let mut room = Room::default();
-    room.grow_to(SOURCE_FACTOR * source.len())?;
+    let mut memory = MemoryReservation::default();
+    memory.grow_to(SOURCE_FACTOR * source.len())?;
     let document = serde_json::from_str(source).map_err(|error| error.to_string())?;
     let schema = Schema::read(&document)?;
     // Workers would refuse it too, but only after a wait, and they do not know the client's field.
@@ -67,7 +67,7 @@ pub(crate) fn compile(source: &str, malformed: Malformed) -> Result<Compiled, St
         let mut body = body(&schema, subschema);
         admit_patterns(&mut body, |keyword, pattern| {
             let locate = |why| schema.fault(id, &format!("/{keyword}"), why);
-            match patterns.admit(pattern, &mut room) {
+            match patterns.admit(pattern, &mut memory) {
                 Ok(pattern) => Ok(Some(pattern)),
                 Err(Refusal::Malformed(why)) if malformed == Malformed::Omit => {
                     fault.get_or_insert_with(|| locate(why));

@@ -15,7 +15,7 @@ pub(crate) struct Expected {
     /// The format to check, or `None` where the worker's grammar guarantees it.
     format: Option<Kind>,
     /// The final assistant message, which the answer continues.
-    begun: String,
+    prefill: String,
     /// The schema of each tool that has one, by its name.
     tools: HashMap<String, String>,
 }
@@ -23,23 +23,23 @@ pub(crate) struct Expected {
 impl Expected {
     /// Reads the request. `is_upstream` is for an upstream's answer, which no grammar of ours
     /// constrained.
-    pub(crate) fn new(request: &GenerateRequest, is_foreign: bool) -> Self {
+    pub(crate) fn new(request: &GenerateRequest, is_upstream: bool) -> Self {
         let (messages, tools) = match &request.prompt {
             Some(Prompt::Chat(chat)) => (&chat.messages[..], &chat.tools[..]),
             _ => Default::default(),
         };
-        let begun = messages.last().filter(|last| last.role == "assistant");
+        let prefill = messages.last().filter(|last| last.role == "assistant");
         let may_stop = !request.stop.is_empty() || !request.stop_token_ids.is_empty();
-        let may_break = is_foreign || may_stop;
+        let may_break = is_upstream || may_stop;
         let format = request.format.as_ref().and_then(|it| it.kind.as_ref());
         let format = format.filter(|kind| may_break || matches!(kind, Kind::JsonSchema(_)));
-        let begun = format.and(begun).and_then(|last| last.content.clone());
+        let prefill = format.and(prefill).and_then(|last| last.content.clone());
         let tools = (tools.iter())
             .filter(|tool| !tool.parameters_json.is_empty())
             .map(|tool| (tool.name.clone(), tool.parameters_json.clone()));
         Self {
             format: format.cloned(),
-            begun: begun.unwrap_or_default(),
+            prefill: prefill.unwrap_or_default(),
             tools: tools.collect(),
         }
     }
@@ -53,8 +53,9 @@ impl Expected {
         match &self.format {
             // A worker completes JSON that the client began, and starts afresh after other text.
             Some(Kind::JsonSchema(schema)) => {
-                let begun = after_thoughts(&self.begun);
-                admits(schema, text) || !begun.is_empty() && admits(schema, &[begun, text].concat())
+                let prefill = after_reasoning(&self.prefill);
+                admits(schema, text)
+                    || !prefill.is_empty() && admits(schema, &[prefill, text].concat())
             }
             Some(Kind::Choice(choice)) => choice.labels.iter().any(|label| label == text),
             Some(Kind::Regex(pattern)) => {
@@ -72,7 +73,7 @@ impl Expected {
     }
 }
 
-fn after_thoughts(text: &str) -> &str {
+fn after_reasoning(text: &str) -> &str {
     let thoughts = text.trim_start().strip_prefix("<think>");
     thoughts.map_or(text, |rest| {
         rest.split_once("</think>").map_or("", |(_, answer)| answer)

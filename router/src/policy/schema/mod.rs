@@ -19,7 +19,7 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 
 use self::{
     compile::{Compiled, Malformed, SOURCE_FACTOR, compile},
-    turn::Room,
+    turn::MemoryReservation,
 };
 pub(crate) use self::{
     expected::Expected,
@@ -65,8 +65,8 @@ impl SchemaChecks {
             return Ok(());
         }
         blocking(|| {
-            let mut room = Room::default();
-            room.grow_to(SOURCE_FACTOR * source.len())?;
+            let mut memory = MemoryReservation::default();
+            memory.grow_to(SOURCE_FACTOR * source.len())?;
             let document = serde_json::from_str(source).map_err(|error| error.to_string())?;
             self.budget.pay_for(&Schema::read(&document)?)
         })

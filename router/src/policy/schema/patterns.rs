@@ -6,7 +6,7 @@ use drover_schema::{pattern_fault, portable_pattern};
 use jsonschema::{PatternOptions, ValidationOptions};
 use serde_json::json;
 
-use super::turn::Room;
+use super::turn::MemoryReservation;
 
 /// The size limits to try for a pattern. It is charged the first that it compiles within.
 const SIZES: [usize; 4] = [8 << 10, 64 << 10, 512 << 10, 8 << 20];
@@ -51,12 +51,16 @@ impl Patterns {
     }
 
     /// Charges a pattern to the memory limit, and rewrites it in the validator's syntax.
-    pub(crate) fn admit(&mut self, written: &str, room: &mut Room) -> Result<String, Refusal> {
+    pub(crate) fn admit(
+        &mut self,
+        written: &str,
+        memory: &mut MemoryReservation,
+    ) -> Result<String, Refusal> {
         let pattern = portable_pattern(written);
         if self.seen.contains(&pattern) {
             return Ok(pattern);
         }
-        if self.charge(&pattern, room).map_err(Refusal::Costly)? {
+        if self.charge(&pattern, memory).map_err(Refusal::Costly)? {
             self.seen.insert(pattern.clone());
             return Ok(pattern);
         }
@@ -73,7 +77,7 @@ impl Patterns {
 
     /// Charges a pattern's compiled size. Returns whether it compiles within the memory that is
     /// left.
-    fn charge(&mut self, pattern: &str, room: &mut Room) -> Result<bool, String> {
+    fn charge(&mut self, pattern: &str, memory: &mut MemoryReservation) -> Result<bool, String> {
         let refers_back =
             (pattern.split('\\').skip(1)).any(|rest| rest.starts_with(char::is_numeric));
         let is_costly = refers_back || COSTLY_SYNTAX.iter().any(|it| pattern.contains(it));
@@ -91,7 +95,7 @@ impl Patterns {
             if bytes > ALL_PATTERNS_BYTES {
                 break;
             }
-            room.grow_to(bytes)?;
+            memory.grow_to(bytes)?;
             if options_within(size).build(&alone).is_ok() {
                 self.bytes = bytes;
                 return Ok(true);

@@ -47,9 +47,9 @@ impl CompileTurn {
 
 /// One compile's reservation of memory. It holds [`LARGE_COMPILE`] once the compile is large.
 #[derive(Default)]
-pub(crate) struct Room(Option<LockResult<MutexGuard<'static, ()>>>);
+pub(crate) struct MemoryReservation(Option<LockResult<MutexGuard<'static, ()>>>);
 
-impl Room {
+impl MemoryReservation {
     /// Call it before a compile's memory grows to `bytes`. It fails only within [`unless_large`].
     pub(crate) fn grow_to(&mut self, bytes: usize) -> Result<(), String> {
         if bytes > SMALL_BYTES {

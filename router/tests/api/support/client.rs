@@ -13,17 +13,17 @@ use tokio::{
 
 use super::Server;
 
-pub type Headers<'a> = &'a [(&'a str, &'a str)];
+pub(crate) type Headers<'a> = &'a [(&'a str, &'a str)];
 
 #[derive(Debug)]
-pub struct Reply {
+pub(crate) struct Reply {
     pub status: u16,
     pub headers: HeaderMap,
     pub text: String,
 }
 
 /// `line` is a method and a path. There is no content type unless it is given.
-pub async fn send_on(
+pub(crate) async fn send_on(
     socket: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     line: &str,
     headers: Headers<'_>,
@@ -44,47 +44,52 @@ pub async fn send_on(
         .unwrap()
 }
 
-pub async fn read_to_end(mut socket: TcpStream) -> String {
+pub(crate) async fn read_to_end(mut socket: TcpStream) -> String {
     let mut text = String::new();
     socket.read_to_string(&mut text).await.unwrap();
     text
 }
 
 impl Server {
-    pub async fn connect(&self) -> TcpStream {
+    pub(crate) async fn connect(&self) -> TcpStream {
         TcpStream::connect(self.address).await.unwrap()
     }
 
-    pub async fn write(&self, text: &str) -> TcpStream {
+    pub(crate) async fn write(&self, text: &str) -> TcpStream {
         let mut socket = self.connect().await;
         socket.write_all(text.as_bytes()).await.unwrap();
         socket
     }
 
     /// Sends a request, and reads nothing.
-    pub async fn begin(&self, path: &str, id: &str, body: &Value) -> TcpStream {
+    pub(crate) async fn begin(&self, path: &str, id: &str, body: &Value) -> TcpStream {
         let body = body.to_string();
         let headers = format!("x-request-id: {id}\r\ncontent-length: {}", body.len());
         self.write(&format!("POST {path} HTTP/1.1\r\n{headers}\r\n\r\n{body}"))
             .await
     }
 
-    pub async fn send(&self, line: &str, headers: Headers<'_>, body: impl Into<Bytes>) -> Reply {
+    pub(crate) async fn send(
+        &self,
+        line: &str,
+        headers: Headers<'_>,
+        body: impl Into<Bytes>,
+    ) -> Reply {
         Reply::read(send_on(self.connect().await, line, headers, body).await).await
     }
 
-    pub async fn get(&self, path: &str) -> Reply {
+    pub(crate) async fn get(&self, path: &str) -> Reply {
         self.send(&format!("GET {path}"), &[], "").await
     }
 
-    pub async fn post(&self, path: &str, body: &Value) -> Reply {
+    pub(crate) async fn post(&self, path: &str, body: &Value) -> Reply {
         self.send(&format!("POST {path}"), &[], body.to_string())
             .await
     }
 }
 
 impl Reply {
-    pub async fn read(response: Response<Incoming>) -> Self {
+    pub(crate) async fn read(response: Response<Incoming>) -> Self {
         let (head, body) = response.into_parts();
         let text = String::from_utf8(body.collect().await.unwrap().to_bytes().into()).unwrap();
         Self {
@@ -94,7 +99,7 @@ impl Reply {
         }
     }
 
-    pub fn header(&self, name: &str) -> Option<&str> {
+    pub(crate) fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name).map(|value| value.to_str().unwrap())
     }
 
@@ -106,13 +111,13 @@ impl Reply {
     }
 
     #[track_caller]
-    pub fn ok(&self) -> Value {
+    pub(crate) fn ok(&self) -> Value {
         self.json(200)
     }
 
     /// The error, which must have this status and OpenAI's shape.
     #[track_caller]
-    pub fn error(&self, status: u16) -> Value {
+    pub(crate) fn error(&self, status: u16) -> Value {
         let error = self.json(status)["error"].take();
         let keys: Vec<_> = error.as_object().unwrap().keys().collect();
         assert_eq!(keys, ["message", "type", "param", "code"]);
@@ -121,7 +126,7 @@ impl Reply {
 
     /// A stream's events, whose names must be their types.
     #[track_caller]
-    pub fn events(&self) -> Vec<Value> {
+    pub(crate) fn events(&self) -> Vec<Value> {
         assert_eq!(self.status, 200, "{}", self.text);
         assert_eq!(self.header("content-type"), Some("text/event-stream"));
         let frames = self.text.strip_suffix("\n\n").unwrap().split("\n\n");
@@ -143,7 +148,7 @@ impl Reply {
 
     /// The chunks of a chat or text completion that ended well.
     #[track_caller]
-    pub fn chunks(&self) -> Vec<Value> {
+    pub(crate) fn chunks(&self) -> Vec<Value> {
         assert!(self.text.ends_with("\n\ndata: [DONE]\n\n"), "{}", self.text);
         self.events()
     }

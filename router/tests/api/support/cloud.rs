@@ -11,18 +11,18 @@ use serde_json::{Value, json};
 use tokio::sync::RwLock;
 
 /// Each reply then costs $0.12.
-pub const BY_THE_TOKEN: Price = Price::Tokens {
+pub(crate) const BY_THE_TOKEN: Price = Price::Tokens {
     input_usd: 1000.0,
     output_usd: 2000.0,
 };
 
-pub struct Asked {
+pub(crate) struct Asked {
     pub path: String,
     pub headers: HeaderMap,
     pub body: Value,
 }
 
-pub struct Cloud {
+pub(crate) struct Cloud {
     pub url: String,
     /// Replies wait while this is held.
     pub reply: RwLock<(u16, String)>,
@@ -30,7 +30,7 @@ pub struct Cloud {
 }
 
 impl Cloud {
-    pub async fn start() -> Arc<Self> {
+    pub(crate) async fn start() -> Arc<Self> {
         let (listener, address) = super::listen().await;
         let cloud = Arc::new(Self {
             url: format!("http://{address}"),
@@ -56,26 +56,26 @@ impl Cloud {
         cloud
     }
 
-    pub fn upstream(&self, price: Price) -> Upstream {
+    pub(crate) fn upstream(&self, price: Price) -> Upstream {
         let mut upstream = Upstream::new("cloud".into(), &self.url, "large".into(), price).unwrap();
         upstream.max_tokens = 100;
         upstream
     }
 
-    pub async fn say(&self, status: u16, body: impl ToString) {
+    pub(crate) async fn say(&self, status: u16, body: impl ToString) {
         *self.reply.write().await = (status, body.to_string());
     }
 
-    pub fn calls(&self) -> usize {
+    pub(crate) fn calls(&self) -> usize {
         self.asked.lock().unwrap().len()
     }
 
-    pub fn last(&self) -> Asked {
+    pub(crate) fn last(&self) -> Asked {
         self.asked.lock().unwrap().pop().unwrap()
     }
 }
 
-pub fn completion(message: Value) -> Value {
+pub(crate) fn completion(message: Value) -> Value {
     json!({
         "choices": [{"message": message, "finish_reason": "stop"}],
         "usage": {"prompt_tokens": 100, "completion_tokens": 10},

@@ -2,7 +2,7 @@
 
 use drover_proto::v1::{self, finished::Reason, generate_event::Kind};
 
-pub fn delta(choice: u32) -> v1::Delta {
+pub(crate) fn delta(choice: u32) -> v1::Delta {
     v1::Delta {
         choice,
         tokens: vec![7],
@@ -10,7 +10,7 @@ pub fn delta(choice: u32) -> v1::Delta {
     }
 }
 
-pub fn text(choice: u32, text: &str) -> Kind {
+pub(crate) fn text(choice: u32, text: &str) -> Kind {
     Kind::Delta(v1::Delta {
         text: text.into(),
         ..delta(choice)
@@ -18,7 +18,7 @@ pub fn text(choice: u32, text: &str) -> Kind {
 }
 
 /// A token that the model gave this probability.
-pub fn unsure(text: &str, probability: f64) -> Kind {
+pub(crate) fn unsure(text: &str, probability: f64) -> Kind {
     Kind::Delta(v1::Delta {
         text: text.into(),
         log_confidence: probability.ln(),
@@ -26,14 +26,14 @@ pub fn unsure(text: &str, probability: f64) -> Kind {
     })
 }
 
-pub fn reasoning(text: &str) -> Kind {
+pub(crate) fn reasoning(text: &str) -> Kind {
     Kind::Delta(v1::Delta {
         reasoning: text.into(),
         ..delta(0)
     })
 }
 
-pub fn call(index: u32, name: Option<&str>, arguments: &str) -> Kind {
+pub(crate) fn call(index: u32, name: Option<&str>, arguments: &str) -> Kind {
     let call = v1::ToolCallDelta {
         index,
         name: name.map(Into::into),
@@ -46,7 +46,7 @@ pub fn call(index: u32, name: Option<&str>, arguments: &str) -> Kind {
 }
 
 /// A token with these bytes, which lets `text` out.
-pub fn scored(text: &str, bytes: &[u8]) -> Kind {
+pub(crate) fn scored(text: &str, bytes: &[u8]) -> Kind {
     Kind::Delta(v1::Delta {
         text: text.into(),
         logprobs: vec![position(bytes)],
@@ -54,7 +54,7 @@ pub fn scored(text: &str, bytes: &[u8]) -> Kind {
     })
 }
 
-pub fn position(bytes: &[u8]) -> v1::TokenLogprobs {
+pub(crate) fn position(bytes: &[u8]) -> v1::TokenLogprobs {
     let token = |id, bytes: &[u8], logprob| v1::TokenLogprob {
         id,
         bytes: bytes.into(),
@@ -66,7 +66,7 @@ pub fn position(bytes: &[u8]) -> v1::TokenLogprobs {
     }
 }
 
-pub fn finished(choice: u32, reason: Reason) -> Kind {
+pub(crate) fn finished(choice: u32, reason: Reason) -> Kind {
     Kind::Finished(v1::Finished {
         choice,
         reason: reason.into(),
@@ -75,11 +75,11 @@ pub fn finished(choice: u32, reason: Reason) -> Kind {
     })
 }
 
-pub fn stop() -> Kind {
+pub(crate) fn stop() -> Kind {
     finished(0, Reason::Stop)
 }
 
-pub fn refused(reason: v1::refusal::Reason, message: &str, param: &str) -> Kind {
+pub(crate) fn refused(reason: v1::refusal::Reason, message: &str, param: &str) -> Kind {
     Kind::Refused(v1::Refusal {
         reason: reason.into(),
         message: message.into(),
@@ -90,7 +90,7 @@ pub fn refused(reason: v1::refusal::Reason, message: &str, param: &str) -> Kind 
 }
 
 /// Thinks, speaks, and calls two functions.
-pub fn busy_turn() -> Vec<Kind> {
+pub(crate) fn busy_turn() -> Vec<Kind> {
     vec![
         reasoning("Warm"),
         reasoning(" here."),

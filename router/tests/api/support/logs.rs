@@ -9,12 +9,12 @@ use tracing::{Event, Metadata, Subscriber, field::Field, span};
 
 static LINES: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
-pub fn capture() {
+pub(crate) fn capture() {
     // Only the first test to come sets it.
     let _ = tracing::subscriber::set_global_default(Capture);
 }
 
-pub fn containing(text: &str) -> Vec<String> {
+pub(crate) fn containing(text: &str) -> Vec<String> {
     let lines = LINES.lock().unwrap();
     lines
         .iter()
@@ -24,7 +24,7 @@ pub fn containing(text: &str) -> Vec<String> {
 }
 
 /// Waits for the API's line about a request, which must be its only one.
-pub async fn line_for(id: &str) -> String {
+pub(crate) async fn line_for(id: &str) -> String {
     let mark = format!("message=request request_id={id:?}");
     super::eventually("the request is logged", || !containing(&mark).is_empty()).await;
     let [line] = containing(&mark).try_into().unwrap();

@@ -1,9 +1,9 @@
 //! A server in front of a stand-in worker, both on loopback.
 
-pub mod client;
-pub mod cloud;
-pub mod events;
-pub mod logs;
+pub(crate) mod client;
+pub(crate) mod cloud;
+pub(crate) mod events;
+pub(crate) mod logs;
 mod worker;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
@@ -19,13 +19,13 @@ use tokio::{net::TcpListener, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 use tonic::transport::{Endpoint, server::TcpIncoming};
 
-pub use self::worker::{BIG, FINGERPRINT, MODEL, StandIn, Step, WORKER};
+pub(crate) use self::worker::{BIG, FINGERPRINT, MODEL, StandIn, Step, WORKER};
 
-pub const CHAT: &str = "/v1/chat/completions";
-pub const COMPLETIONS: &str = "/v1/completions";
-pub const RESPONSES: &str = "/v1/responses";
+pub(crate) const CHAT: &str = "/v1/chat/completions";
+pub(crate) const COMPLETIONS: &str = "/v1/completions";
+pub(crate) const RESPONSES: &str = "/v1/responses";
 
-pub struct Server {
+pub(crate) struct Server {
     pub address: SocketAddr,
     pub worker: Arc<StandIn>,
     pub fleet: Fleet,
@@ -34,18 +34,18 @@ pub struct Server {
 }
 
 impl Server {
-    pub async fn start() -> Self {
+    pub(crate) async fn start() -> Self {
         Self::with(|_| {}).await
     }
 
     /// One whose worker answers every request with these events.
-    pub async fn saying(events: Vec<Kind>) -> Self {
+    pub(crate) async fn saying(events: Vec<Kind>) -> Self {
         let server = Self::start().await;
         server.worker.say(events);
         server
     }
 
-    pub async fn with(configure: impl FnOnce(&mut ApiOptions)) -> Self {
+    pub(crate) async fn with(configure: impl FnOnce(&mut ApiOptions)) -> Self {
         Self::launch(
             StandIn::new(true, false),
             FleetOptions::default(),
@@ -57,7 +57,7 @@ impl Server {
     }
 
     /// Its worker has `BIG` too.
-    pub async fn with_two_models(configure: impl FnOnce(&mut FleetOptions)) -> Self {
+    pub(crate) async fn with_two_models(configure: impl FnOnce(&mut FleetOptions)) -> Self {
         let mut options = FleetOptions::default();
         configure(&mut options);
         Self::launch(StandIn::new(true, true), options, |_| {})
@@ -67,7 +67,7 @@ impl Server {
     }
 
     /// Of two models, `MODEL` has a policy, under another of its names.
-    pub async fn ruled(configure: impl FnOnce(&mut Policy)) -> Self {
+    pub(crate) async fn ruled(configure: impl FnOnce(&mut Policy)) -> Self {
         let mut policy = Policy::default();
         configure(&mut policy);
         let policies = [("smol.gguf".into(), policy.into())];
@@ -80,7 +80,7 @@ impl Server {
     }
 
     /// The sum of the series that have these label values, if there are any.
-    pub fn metric(&self, name: &str, values: &[&str]) -> Option<f64> {
+    pub(crate) fn metric(&self, name: &str, values: &[&str]) -> Option<f64> {
         let page = self.fleet.render_metrics();
         let series = page.lines().filter(|line| {
             let has = |value: &&str| line.contains(&format!("={value:?}"));
@@ -90,7 +90,7 @@ impl Server {
         numbers.reduce(|sum: f64, number| sum + number)
     }
 
-    pub async fn loading() -> Self {
+    pub(crate) async fn loading() -> Self {
         Self::launch(StandIn::new(false, false), FleetOptions::default(), |_| {}).await
     }
 
@@ -130,12 +130,12 @@ impl Server {
     }
 
     /// What the worker is asked for a request, which must succeed.
-    pub async fn asked(&self, path: &str, body: Value) -> v1::GenerateRequest {
+    pub(crate) async fn asked(&self, path: &str, body: Value) -> v1::GenerateRequest {
         self.post(path, &body).await.ok();
         self.worker.requests().pop().unwrap()
     }
 
-    pub async fn asked_chat(&self, path: &str, body: Value) -> v1::Chat {
+    pub(crate) async fn asked_chat(&self, path: &str, body: Value) -> v1::Chat {
         match self.asked(path, body).await.prompt {
             Some(v1::generate_request::Prompt::Chat(chat)) => chat,
             other => panic!("not a chat: {other:?}"),
@@ -143,7 +143,7 @@ impl Server {
     }
 
     /// Checks that each of `cases`, laid over `base`, is refused by name before any worker sees it.
-    pub async fn refuses(&self, path: &str, base: Value, cases: &[(Value, &str)]) {
+    pub(crate) async fn refuses(&self, path: &str, base: Value, cases: &[(Value, &str)]) {
         for (fields, param) in cases {
             let error = self
                 .post(path, &with(base.clone(), fields.clone()))
@@ -159,13 +159,13 @@ impl Server {
     }
 }
 
-pub async fn listen() -> (TcpListener, SocketAddr) {
+pub(crate) async fn listen() -> (TcpListener, SocketAddr) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
     (listener, address)
 }
 
-pub async fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+pub(crate) async fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     for _ in 0..12_000 {
         if holds() {
             return;
@@ -176,7 +176,7 @@ pub async fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 }
 
 /// A chat request with further fields.
-pub fn hi(fields: Value) -> Value {
+pub(crate) fn hi(fields: Value) -> Value {
     with(
         json!({"messages": [{"role": "user", "content": "Hi"}]}),
         fields,
@@ -184,11 +184,11 @@ pub fn hi(fields: Value) -> Value {
 }
 
 /// The same, for `MODEL` by name.
-pub fn small(fields: Value) -> Value {
+pub(crate) fn small(fields: Value) -> Value {
     with(hi(json!({"model": MODEL})), fields)
 }
 
-pub fn with(mut base: Value, fields: Value) -> Value {
+pub(crate) fn with(mut base: Value, fields: Value) -> Value {
     for (key, value) in fields.as_object().unwrap() {
         base[key] = value.clone();
     }

@@ -14,24 +14,24 @@ use tonic::{Request, Response, Status};
 
 use super::events;
 
-pub const MODEL: &str = "acme/smol:q8_0";
-pub const BIG: &str = "big";
-pub const WORKER: &str = "w1";
-pub const FINGERPRINT: &str = "fp-1";
+pub(crate) const MODEL: &str = "acme/smol:q8_0";
+pub(crate) const BIG: &str = "big";
+pub(crate) const WORKER: &str = "w1";
+pub(crate) const FINGERPRINT: &str = "fp-1";
 
 type Reply<T> = Result<Response<T>, Status>;
-pub type Script = Box<dyn Iterator<Item = Step> + Send>;
+pub(super) type Script = Box<dyn Iterator<Item = Step> + Send>;
 type Author = Box<dyn Fn(&v1::GenerateRequest) -> Script + Send>;
 
 #[derive(Clone)]
-pub enum Step {
+pub(crate) enum Step {
     Say(Kind),
     /// Until `StandIn::gate` opens.
     Wait,
     Crash,
 }
 
-pub struct StandIn {
+pub(crate) struct StandIn {
     pub gate: CancellationToken,
     is_ready: bool,
     has_big_model: bool,
@@ -42,7 +42,7 @@ pub struct StandIn {
 }
 
 impl StandIn {
-    pub fn new(is_ready: bool, has_big_model: bool) -> Arc<Self> {
+    pub(crate) fn new(is_ready: bool, has_big_model: bool) -> Arc<Self> {
         let hello = |request: &v1::GenerateRequest| {
             let answer = |choice| {
                 [
@@ -63,7 +63,9 @@ impl StandIn {
     }
 
     /// Admits a request of 31 tokens, 11 of them cached, and then takes `steps`.
-    pub fn admitted(steps: impl IntoIterator<Item = Step, IntoIter: Send + 'static>) -> Script {
+    pub(crate) fn admitted(
+        steps: impl IntoIterator<Item = Step, IntoIter: Send + 'static>,
+    ) -> Script {
         let opening = [
             Kind::Admitted(v1::Admitted {
                 prompt_tokens: 31,
@@ -77,29 +79,29 @@ impl StandIn {
         Box::new(opening.map(Step::Say).into_iter().chain(steps))
     }
 
-    pub fn follow(&self, author: impl Fn(&v1::GenerateRequest) -> Script + Send + 'static) {
+    pub(crate) fn follow(&self, author: impl Fn(&v1::GenerateRequest) -> Script + Send + 'static) {
         *self.author.lock().unwrap() = Box::new(author);
     }
 
-    pub fn take_steps(&self, steps: Vec<Step>) {
+    pub(crate) fn take_steps(&self, steps: Vec<Step>) {
         self.follow(move |_| Self::admitted(steps.clone()));
     }
 
-    pub fn say(&self, events: Vec<Kind>) {
+    pub(crate) fn say(&self, events: Vec<Kind>) {
         self.take_steps(events.into_iter().map(Step::Say).collect());
     }
 
     /// Takes this step in place of admitting.
-    pub fn open_with(&self, step: Step) {
+    pub(crate) fn open_with(&self, step: Step) {
         self.follow(move |_| Box::new([step.clone()].into_iter()));
     }
 
     /// Those since the last call.
-    pub fn requests(&self) -> Vec<v1::GenerateRequest> {
+    pub(crate) fn requests(&self) -> Vec<v1::GenerateRequest> {
         std::mem::take(&mut self.requests.lock().unwrap())
     }
 
-    pub fn open_streams(&self) -> usize {
+    pub(crate) fn open_streams(&self) -> usize {
         Arc::strong_count(&self.streams) - 1
     }
 }

@@ -16,7 +16,7 @@ use etcd_client::Client;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-pub struct Etcd {
+pub(crate)(crate) struct Etcd {
     pub socket: SocketAddr,
     pub settings: Settings,
     arguments: Vec<String>,
@@ -25,11 +25,11 @@ pub struct Etcd {
 }
 
 impl Etcd {
-    pub fn start() -> Self {
+    pub(crate) fn start() -> Self {
         Self::cluster(1, "http", &[]).remove(0)
     }
 
-    pub fn cluster(size: usize, scheme: &str, more_arguments: &[String]) -> Vec<Self> {
+    pub(crate) fn cluster(size: usize, scheme: &str, more_arguments: &[String]) -> Vec<Self> {
         let sockets: Vec<_> = (0..size).map(|_| (free_socket(), free_socket())).collect();
         let peers = sockets
             .iter()
@@ -59,7 +59,7 @@ impl Etcd {
     }
 
     /// Waits until the member answers.
-    pub async fn client(&self) -> Client {
+    pub(crate) async fn client(&self) -> Client {
         let mut connector = Connector::new(&self.settings).unwrap();
         let mut backoff = Backoff::default();
         let connect = async {
@@ -78,11 +78,11 @@ impl Etcd {
     }
 
     /// Returns the new revision.
-    pub async fn register(&self, record: &Registration) -> i64 {
+    pub(crate) async fn register(&self, record: &Registration) -> i64 {
         self.put(&record.id, &record.to_json()).await
     }
 
-    pub async fn put(&self, id: &str, value: &str) -> i64 {
+    pub(crate) async fn put(&self, id: &str, value: &str) -> i64 {
         // A put can fail during an election.
         for _ in 0..10 {
             if let Ok(reply) = self
@@ -97,7 +97,7 @@ impl Etcd {
         panic!("etcd takes no writes");
     }
 
-    pub async fn deregister(&self, id: &str) {
+    pub(crate) async fn deregister(&self, id: &str) {
         self.client()
             .await
             .delete(self.settings.worker_key(id), None)
@@ -105,20 +105,20 @@ impl Etcd {
             .unwrap();
     }
 
-    pub fn signal(&self, signal: Signal) {
+    pub(crate) fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.process), signal).unwrap();
     }
 
-    pub fn kill(&mut self) {
+    pub(crate) fn kill(&mut self) {
         self.process.kill().unwrap();
         self.process.wait().unwrap();
     }
 
-    pub fn wipe(&mut self) {
+    pub(crate) fn wipe(&mut self) {
         self.folder = tempfile::tempdir().unwrap();
     }
 
-    pub fn start_again(&mut self) {
+    pub(crate) fn start_again(&mut self) {
         self.process = spawn(&self.arguments, self.folder.path());
     }
 }

@@ -1,8 +1,8 @@
-pub mod certificates;
-pub mod etcd;
-pub mod service;
-pub mod stand_in;
-pub mod wire;
+pub(crate) mod certificates;
+pub(crate) mod etcd;
+pub(crate) mod service;
+pub(crate) mod stand_in;
+pub(crate) mod wire;
 
 use std::time::Duration;
 
@@ -12,14 +12,14 @@ use drover_router::fleet::{
 };
 use futures::{StreamExt, TryStreamExt};
 
-pub use self::{
+pub(crate) use self::{
     service::{MODEL, Wire},
     stand_in::StandIn,
 };
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
-pub async fn until(what: &str, mut holds: impl FnMut() -> bool) {
+pub(crate) async fn until(what: &str, mut holds: impl FnMut() -> bool) {
     let wait = async {
         while !holds() {
             tokio::time::sleep(Duration::from_millis(10)).await;
@@ -31,7 +31,7 @@ pub async fn until(what: &str, mut holds: impl FnMut() -> bool) {
 }
 
 /// Waits until the fleet has exactly these workers.
-pub async fn until_workers(fleet: &Fleet, expected: &[(&str, WorkerState)]) {
+pub(crate) async fn until_workers(fleet: &Fleet, expected: &[(&str, WorkerState)]) {
     until(&format!("{expected:?}"), || {
         let workers = fleet.status().workers;
         workers
@@ -42,27 +42,27 @@ pub async fn until_workers(fleet: &Fleet, expected: &[(&str, WorkerState)]) {
     .await;
 }
 
-pub fn listing(workers: &[StandIn]) -> Discovery {
+pub(crate) fn listing(workers: &[StandIn]) -> Discovery {
     let mut discovery = Discovery::default();
     discovery.workers = workers.iter().map(StandIn::address).collect();
     discovery
 }
 
 /// Waits for a lost worker's replacement for as long as a slow machine may need.
-pub fn patient() -> FleetOptions {
+pub(crate) fn patient() -> FleetOptions {
     let mut options = FleetOptions::default();
     options.failover_wait = PATIENCE;
     options
 }
 
-pub fn impatient() -> FleetOptions {
+pub(crate) fn impatient() -> FleetOptions {
     let mut options = FleetOptions::default();
     options.failover_wait = Duration::from_millis(100);
     options
 }
 
 /// A fleet that has heard from each of these workers.
-pub async fn fleet_of(workers: &[StandIn], options: FleetOptions) -> Fleet {
+pub(crate) async fn fleet_of(workers: &[StandIn], options: FleetOptions) -> Fleet {
     let fleet = Fleet::discover(listing(workers), options).unwrap();
     let heard = || {
         fleet
@@ -75,7 +75,7 @@ pub async fn fleet_of(workers: &[StandIn], options: FleetOptions) -> Fleet {
     fleet
 }
 
-pub fn envelope() -> Option<v1::Envelope> {
+pub(crate) fn envelope() -> Option<v1::Envelope> {
     Some(v1::Envelope {
         request_id: "r1".to_owned(),
         model: MODEL.to_owned(),
@@ -83,7 +83,7 @@ pub fn envelope() -> Option<v1::Envelope> {
     })
 }
 
-pub fn request(tokens: u32) -> v1::GenerateRequest {
+pub(crate) fn request(tokens: u32) -> v1::GenerateRequest {
     v1::GenerateRequest {
         envelope: envelope(),
         prompt: Some(service::text_prompt("Hi")),
@@ -96,11 +96,11 @@ pub fn request(tokens: u32) -> v1::GenerateRequest {
     }
 }
 
-pub async fn read(answer: &mut GenerateStream, events: usize) -> Vec<Kind> {
+pub(crate) async fn read(answer: &mut GenerateStream, events: usize) -> Vec<Kind> {
     answer.take(events).try_collect().await.unwrap()
 }
 
-pub async fn complete(
+pub(crate) async fn complete(
     fleet: &Fleet,
     request: v1::GenerateRequest,
 ) -> Result<Vec<Kind>, FleetError> {
@@ -108,7 +108,7 @@ pub async fn complete(
 }
 
 /// Checks the events of an answer to `request(tokens)`.
-pub fn assert_whole(events: &[Kind], tokens: u32) {
+pub(crate) fn assert_whole(events: &[Kind], tokens: u32) {
     let [Kind::Started(_), deltas @ .., Kind::Finished(_)] = events else {
         panic!("not a whole answer: {events:?}");
     };

@@ -23,15 +23,15 @@ use tokio::sync::{Semaphore, mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
 
-pub const MODEL: &str = "smol";
+pub(crate)(crate) const MODEL: &str = "smol";
 /// A prompt that brings down each worker that starts it.
-pub const POISON: &str = "poison";
+pub(crate) const POISON: &str = "poison";
 
 type Reply<T> = Result<Response<T>, Status>;
 type Events = mpsc::Sender<Result<v1::GenerateEvent, Status>>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Wire {
+pub(crate) enum Wire {
     Up,
     /// Connections stay open, and nothing moves.
     Frozen,
@@ -40,7 +40,7 @@ pub enum Wire {
 }
 
 #[derive(Debug, Clone)]
-pub struct Script {
+pub(crate) struct Script {
     pub state: State,
     pub info: v1::WorkerInfo,
     pub load: v1::ModelLoad,
@@ -50,7 +50,7 @@ pub struct Script {
     pub mute: bool,
 }
 
-pub struct Service {
+pub(crate) struct Service {
     pub script: watch::Sender<Script>,
     pub wire: watch::Sender<Wire>,
     /// Each token takes a permit.
@@ -62,7 +62,7 @@ pub struct Service {
     pub last_request: Mutex<Option<v1::GenerateRequest>>,
 }
 
-pub fn token(seed: u64, choice: u32, position: u32) -> u32 {
+pub(crate) fn token(seed: u64, choice: u32, position: u32) -> u32 {
     (seed as u32)
         .wrapping_add(choice * 7919)
         .wrapping_add(position.wrapping_mul(31))
@@ -70,7 +70,7 @@ pub fn token(seed: u64, choice: u32, position: u32) -> u32 {
 }
 
 impl Service {
-    pub fn new(id: &str) -> Self {
+    pub(crate) fn new(id: &str) -> Self {
         let model = v1::ModelInfo {
             name: MODEL.to_owned(),
             other_names: vec!["smol.gguf".to_owned()],
@@ -187,7 +187,7 @@ impl Service {
     }
 }
 
-pub fn text_prompt(text: &str) -> Prompt {
+pub(crate) fn text_prompt(text: &str) -> Prompt {
     Prompt::Input(v1::Input {
         kind: Some(v1::input::Kind::Text(text.to_owned())),
     })
@@ -199,7 +199,7 @@ async fn send(events: &Events, kind: Kind) {
         .await;
 }
 
-pub struct Handle(pub Arc<Service>);
+pub(crate) struct Handle(pub Arc<Service>);
 
 #[tonic::async_trait]
 impl Worker for Handle {

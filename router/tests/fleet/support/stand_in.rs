@@ -20,23 +20,23 @@ use super::{
     wire,
 };
 
-pub struct StandIn {
+pub(crate) struct StandIn {
     pub socket: SocketAddr,
     service: Arc<Service>,
     _listener: AbortOnDropHandle<()>,
 }
 
 impl StandIn {
-    pub async fn start(id: &str) -> Self {
+    pub(crate) async fn start(id: &str) -> Self {
         Self::serve(id, transport::server()).await
     }
 
-    pub async fn start_with_tls(id: &str, tls: ServerTlsConfig) -> Self {
+    pub(crate) async fn start_with_tls(id: &str, tls: ServerTlsConfig) -> Self {
         Self::serve(id, transport::server().tls_config(tls).unwrap()).await
     }
 
     /// `w0` to `w(N-1)`. Each is far slower than the one before, so placement prefers them in order.
-    pub async fn ranked<const N: usize>() -> [Self; N] {
+    pub(crate) async fn ranked<const N: usize>() -> [Self; N] {
         let mut workers = Vec::new();
         for rank in 0..N {
             let worker = Self::start(&format!("w{rank}")).await;
@@ -78,55 +78,55 @@ impl StandIn {
         }
     }
 
-    pub fn address(&self) -> Address {
+    pub(crate) fn address(&self) -> Address {
         self.socket.to_string().parse().unwrap()
     }
 
-    pub fn record(&self) -> Registration {
+    pub(crate) fn record(&self) -> Registration {
         Registration::new(self.socket.to_string(), &self.service.script.borrow().info)
     }
 
-    pub fn change(&self, change: impl FnOnce(&mut Script)) {
+    pub(crate) fn change(&self, change: impl FnOnce(&mut Script)) {
         self.service.script.send_modify(change);
     }
 
-    pub fn change_model(&self, change: impl FnOnce(&mut v1::ModelInfo)) {
+    pub(crate) fn change_model(&self, change: impl FnOnce(&mut v1::ModelInfo)) {
         self.change(|script| change(&mut script.info.models[0]));
     }
 
-    pub fn refuse(&self, reason: Reason, retry_after_ms: u64) {
+    pub(crate) fn refuse(&self, reason: Reason, retry_after_ms: u64) {
         self.change(|script| script.refusal = Some(refusal(reason, retry_after_ms)));
     }
 
-    pub fn set_wire(&self, wire: Wire) {
+    pub(crate) fn set_wire(&self, wire: Wire) {
         self.service.wire.send_replace(wire);
     }
 
-    pub fn is_up(&self) -> bool {
+    pub(crate) fn is_up(&self) -> bool {
         *self.service.wire.borrow() == Wire::Up
     }
 
     /// It makes this many more tokens, and then waits.
-    pub fn allow_tokens(&self, count: usize) {
+    pub(crate) fn allow_tokens(&self, count: usize) {
         self.service.tokens.forget_permits(usize::MAX);
         self.service.tokens.add_permits(count);
     }
 
-    pub fn interrupt(&self, with: Option<Reason>) {
+    pub(crate) fn interrupt(&self, with: Option<Reason>) {
         self.service
             .interrupt
             .send_replace(with.map(|reason| refusal(reason, 0)));
     }
 
-    pub fn calls(&self) -> usize {
+    pub(crate) fn calls(&self) -> usize {
         self.service.calls.load(Ordering::SeqCst)
     }
 
-    pub fn running(&self) -> usize {
+    pub(crate) fn running(&self) -> usize {
         self.service.running.load(Ordering::SeqCst)
     }
 
-    pub fn last_request(&self) -> v1::GenerateRequest {
+    pub(crate) fn last_request(&self) -> v1::GenerateRequest {
         self.service.last_request.lock().unwrap().clone().unwrap()
     }
 }

@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::service::Wire;
 
 /// Joins each connection to one from `dial`, for as long as `wire` allows.
-pub async fn listen<T, F>(
+pub(crate) async fn listen<T, F>(
     wire: watch::Receiver<Wire>,
     dial: impl Fn() -> F + Send + 'static,
 ) -> (SocketAddr, AbortOnDropHandle<()>)
