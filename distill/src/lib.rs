@@ -3,8 +3,6 @@
 //! [`Examples`] are read from a file and split, a [`Teacher`] may label them, and [`distill`] fits
 //! a head to one part and chooses its threshold on the other.
 
-#![warn(missing_docs, unreachable_pub)]
-
 mod binomial;
 mod calibration;
 mod error;

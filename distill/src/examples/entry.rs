@@ -1,12 +1,37 @@
 //! Finds the text and the label in one entry of a file.
 
-use drover_loadtest::Entry;
 use drover_loadtest::report::quoted;
+use drover_loadtest::{Entry, Format};
 use serde_json::{Map, Value};
 
 use super::request::{Chat, Task};
-use super::{ReadOptions, Row};
 use crate::labels::{scalar, unwrapped};
+
+/// How to read a file of examples.
+#[derive(Clone, Debug, Default)]
+pub struct ReadOptions {
+    /// Without one, it is taken from the file's name and its first characters.
+    pub format: Option<Format>,
+    /// The column or field with the text. By default `text`, or a request's last user message.
+    pub text: Option<String>,
+    /// The column or field with the label. By default `label`, or what a request expects.
+    pub label: Option<String>,
+    /// Every label. By default those that the requests allow, or else those that the rows have.
+    pub labels: Vec<String>,
+    /// Whether a teacher will label the texts, so that rows need no label.
+    pub has_teacher: bool,
+    /// Decides which texts train the student and which calibrate it.
+    pub seed: u64,
+}
+
+pub(crate) struct Row {
+    pub line: usize,
+    pub text: String,
+    /// As it is spelled in the file.
+    pub label: Option<String>,
+    /// A chat request's body.
+    pub request: Option<Map<String, Value>>,
+}
 
 pub(super) struct Reader<'a> {
     options: &'a ReadOptions,

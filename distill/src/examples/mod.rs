@@ -7,31 +7,14 @@ mod warnings;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use drover_loadtest::Format;
 use drover_loadtest::report::{counted, quoted};
-use serde_json::{Map, Value};
 
 use crate::Error;
 use crate::labels::Labels;
 use crate::split::{self, Group};
+pub use entry::ReadOptions;
 use entry::Reader;
-
-/// How to read a file of examples.
-#[derive(Clone, Debug, Default)]
-pub struct ReadOptions {
-    /// Without one, it is taken from the file's name and its first characters.
-    pub format: Option<Format>,
-    /// The column or field with the text. By default `text`, or a request's last user message.
-    pub text: Option<String>,
-    /// The column or field with the label. By default `label`, or what a request expects.
-    pub label: Option<String>,
-    /// Every label. By default those that the requests allow, or else those that the rows have.
-    pub labels: Vec<String>,
-    /// Whether a teacher will label the texts, so that rows need no label.
-    pub has_teacher: bool,
-    /// Decides which texts train the student and which calibrate it.
-    pub seed: u64,
-}
+pub(crate) use entry::Row;
 
 /// The distinct texts of a file, in random order.
 pub struct Examples {
@@ -45,15 +28,6 @@ pub struct Examples {
     /// The model whose labels the rows now have.
     pub(crate) teacher: Option<String>,
     pub(crate) warnings: Vec<String>,
-}
-
-pub(crate) struct Row {
-    pub line: usize,
-    pub text: String,
-    /// As it is spelled in the file.
-    pub label: Option<String>,
-    /// A chat request's body.
-    pub request: Option<Map<String, Value>>,
 }
 
 impl Examples {

@@ -84,7 +84,13 @@ impl Draft {
         description: &Description,
         out: impl Write,
     ) -> Result<(), Error> {
-        file::write(encoder, &self.weights, description, out)
+        file::write(
+            encoder.file,
+            encoder.window,
+            &self.weights,
+            description,
+            out,
+        )
     }
 }
 

@@ -6,11 +6,11 @@ use std::io::{self, Write};
 
 use sha2::{Digest, Sha256};
 
+use super::Description;
 use super::examples::StoredView;
 use super::features::{VIEWS, view_lens};
 use super::head::{Settings, Weights};
 use super::matrices::bytes;
-use super::{Description, Encoder};
 use crate::gguf::{Gguf, Metadata, TensorInfo, TensorType, Writer};
 use crate::{ARITHMETIC_VERSION, Error};
 
@@ -20,19 +20,20 @@ const VIEW_NAMES: [&str; VIEWS] = ["mean", "max", "ngrams"];
 const COEFFICIENTS: &str = "student.coefficients";
 
 pub(super) fn write(
-    encoder: &Encoder,
+    encoder: &Gguf,
+    window: usize,
     weights: &Weights,
     description: &Description,
     out: impl Write,
 ) -> Result<(), Error> {
     let (settings, count) = (weights.settings, weights.labels.len());
-    let mut metadata = encoder.file.metadata().clone();
+    let mut metadata = encoder.metadata().clone();
     for key in ["split.no", "split.count", "split.tensors.count"] {
         metadata.remove(key);
     }
     description.write(&mut metadata);
     metadata.set("student.arithmetic_version", ARITHMETIC_VERSION);
-    metadata.set("student.window", encoder.window as u32);
+    metadata.set("student.window", window as u32);
     metadata.set("student.example_labels", weights.labels.clone());
     metadata.set("student.view_weights", settings.view_weights.to_vec());
     metadata.set("student.gamma", settings.gamma);
@@ -41,7 +42,7 @@ pub(super) fn write(
 
     let centers: Vec<_> = (weights.views.iter().map(|view| bytes(&view.center))).collect();
     let coefficients = bytes(&weights.coefficients);
-    let mut tensors = tensors_of(encoder.file);
+    let mut tensors = tensors_of(encoder);
     for ((view, center), name) in weights.views.iter().zip(&centers).zip(VIEW_NAMES) {
         let len = view.center.len();
         let info = TensorInfo::new(format!("student.{name}.center"), TensorType::F32, &[len]);

@@ -16,7 +16,7 @@ use etcd_client::Client;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-pub(crate)(crate) struct Etcd {
+pub(crate) struct Etcd {
     pub socket: SocketAddr,
     pub settings: Settings,
     arguments: Vec<String>,

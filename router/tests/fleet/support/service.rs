@@ -23,7 +23,7 @@ use tokio::sync::{Semaphore, mpsc, watch};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
 
-pub(crate)(crate) const MODEL: &str = "smol";
+pub(crate) const MODEL: &str = "smol";
 /// A prompt that brings down each worker that starts it.
 pub(crate) const POISON: &str = "poison";
 
