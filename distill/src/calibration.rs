@@ -4,7 +4,7 @@
 //! binomial test on the calibration rows, and the search stops at the first that fails. Any false
 //! promise must pass the first threshold whose true accuracy is too low, which happens at most one
 //! time in twenty however many thresholds there are. That needs the sequence to be fixed without the
-//! calibration rows, so it comes from the training rows' leave-one-out guesses: the forecast.
+//! calibration rows, so it comes from the training rows' leave-one-out predictions: the forecast.
 
 use crate::{binomial, split};
 

@@ -1,7 +1,7 @@
 //! From examples to a student: encode, fit, calibrate.
 
 use drover_engine::Cpu;
-use drover_engine::student::{Description, Draft, Encoder, Guess, Rule};
+use drover_engine::student::{Description, Encoder, FittedHead, Prediction, Rule};
 use drover_loadtest::report::counted;
 
 use crate::calibration::{self, Calibration, Case};
@@ -54,25 +54,31 @@ pub fn distill(
         let message = "has no text that is labelled and short enough to train on";
         return Err(Error::in_file(&examples.path, message));
     }
-    let draft = Draft::fit(cpu, &training, labels.names.len()).map_err(Error::new)?;
+    let head = FittedHead::fit(cpu, &training, labels.names.len()).map_err(Error::new)?;
 
     // The check for unfamiliar input is fixed here, so that it is part of what is calibrated.
     progress(Stage::Calibrating);
     let mut rule = Rule::default();
-    let similarities = draft.held_out().iter().map(|guess| guess.similarity);
+    let similarities = head
+        .held_out()
+        .iter()
+        .map(|prediction| prediction.similarity);
     rule.min_similarity = calibration::min_similarity(similarities.collect());
-    let case = |guess: Option<Guess>, label: Option<usize>| Case {
-        confidence: (guess.filter(|it| rule.is_familiar(it))).map(|it| it.confidence),
-        is_right: guess.is_some_and(|guess| Some(guess.label) == label),
+    let case = |prediction: Option<Prediction>, label: Option<usize>| Case {
+        confidence: (prediction.filter(|it| rule.is_familiar(it))).map(|it| it.confidence),
+        is_right: prediction.is_some_and(|prediction| Some(prediction.label) == label),
     };
-    let forecast = draft.held_out().iter().zip(&training);
-    let forecast = forecast.map(|(guess, (_, label))| case(Some(*guess), Some(*label)));
+    let forecast = head.held_out().iter().zip(&training);
+    let forecast = forecast.map(|(prediction, (_, label))| case(Some(*prediction), Some(*label)));
     let answers = calibration_rows.iter().map(|(group, text)| {
-        let (guess, label) = (text.as_ref().map(|it| draft.guess(it)), group.label(labels));
+        let (prediction, label) = (
+            text.as_ref().map(|it| head.predict(it)),
+            group.label(labels),
+        );
         Answer {
             label,
-            guess: guess.map(|guess| guess.label),
-            case: case(guess, label),
+            prediction: prediction.map(|prediction| prediction.label),
+            case: case(prediction, label),
         }
     });
     let answers: Vec<Answer> = answers.collect();
@@ -91,7 +97,7 @@ pub fn distill(
     (promise.answered, promise.right) = chosen.map_or((0, 0), |it| (it.answered, it.right));
     let mut file = chosen.map(|_| Vec::new());
     if let Some(file) = &mut file {
-        (draft.write(encoder, &description, file)).map_err(Error::new)?;
+        (head.write(encoder, &description, file)).map_err(Error::new)?;
     }
 
     let too_long = features.iter().filter(|text| text.is_none()).count();

@@ -34,7 +34,7 @@ pub struct Report {
 /// What became of a calibration row.
 pub(crate) struct Answer {
     pub label: Option<usize>,
-    pub guess: Option<usize>,
+    pub prediction: Option<usize>,
     pub case: Case,
 }
 
@@ -201,8 +201,8 @@ impl Report {
             own.rows += 1;
             own.answered += usize::from(is_answered);
             own.right += usize::from(is_answered && answer.case.is_right);
-            if let Some(guess) = answer.guess.filter(|&guess| guess != label) {
-                *own.confusions.entry(guess).or_default() += 1;
+            if let Some(prediction) = answer.prediction.filter(|&prediction| prediction != label) {
+                *own.confusions.entry(prediction).or_default() += 1;
             }
         }
         let mut labels: Vec<_> = names

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::Guess;
+use super::Prediction;
 use crate::Error;
 use crate::gguf::Metadata;
 
@@ -53,14 +53,14 @@ pub struct Promise {
 }
 
 impl Rule {
-    /// Whether the guess passes the rule `confidence`.
-    pub fn is_confident(self, guess: &Guess) -> bool {
-        guess.confidence >= self.min_confidence
+    /// Whether the prediction passes the rule `confidence`.
+    pub fn is_confident(self, prediction: &Prediction) -> bool {
+        prediction.confidence >= self.min_confidence
     }
 
-    /// Whether the guess passes the rule `unfamiliar`. A text with no token never does.
-    pub fn is_familiar(self, guess: &Guess) -> bool {
-        guess.similarity >= self.min_similarity && guess.similarity > super::head::UNLIKE
+    /// Whether the prediction passes the rule `unfamiliar`. A text with no token never does.
+    pub fn is_familiar(self, prediction: &Prediction) -> bool {
+        prediction.similarity >= self.min_similarity && prediction.similarity > super::head::UNLIKE
     }
 }
 

@@ -39,7 +39,7 @@ pub(super) struct Weights {
 /// What a head makes of a text, before any rule is applied.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
-pub struct Guess {
+pub struct Prediction {
     /// The index of the likeliest label.
     pub label: usize,
     /// That label's probability.
@@ -70,7 +70,7 @@ impl Head {
 
     /// Takes the vectors of a text's windows, of which there is at least one. Also gives every
     /// label's probability.
-    pub(super) fn guess(&self, windows: &[Vec<f32>]) -> (Guess, Vec<f32>) {
+    pub(super) fn predict(&self, windows: &[Vec<f32>]) -> (Prediction, Vec<f32>) {
         let compute = Compute::new(1, Some(self.kernels))
             .expect("these kernels packed the head, and a pool of one starts no thread");
         let mut text = Vec::new();
@@ -86,7 +86,7 @@ impl Head {
             true => UNLIKE,
             false => largest(&compared.cosines),
         };
-        (Guess::new(&probabilities, similarity), probabilities)
+        (Prediction::new(&probabilities, similarity), probabilities)
     }
 }
 
@@ -104,7 +104,7 @@ impl Settings {
     }
 }
 
-impl Guess {
+impl Prediction {
     /// Of equally likely labels, it takes the first.
     pub(super) fn new(probabilities: &[f32], similarity: f32) -> Self {
         let confidence = largest(probabilities);

@@ -6,11 +6,11 @@
 
 mod chat;
 mod description;
-mod draft;
 mod encoder;
 mod examples;
 mod features;
 mod file;
+mod fitting;
 mod head;
 mod matrices;
 mod ridge;
@@ -19,11 +19,11 @@ mod windows;
 
 pub use chat::split_chat;
 pub use description::{Description, Promise, Rule};
-pub use draft::Draft;
 pub use encoder::Encoder;
 pub(crate) use features::Reader;
 pub(crate) use file::TENSOR_PREFIX;
-pub use head::Guess;
+pub use fitting::FittedHead;
+pub use head::Prediction;
 pub use windows::TooLong;
 
 use crate::gguf::Gguf;
@@ -109,15 +109,15 @@ impl Student {
 
     /// Judges a text by the vectors of its windows, in order. It runs on the calling thread.
     pub fn judge(&self, windows: &[Vec<f32>]) -> Verdict {
-        let (guess, probabilities) = self.head.guess(windows);
+        let (prediction, probabilities) = self.head.predict(windows);
         let rule = self.description.rule;
         Verdict {
             probabilities,
-            label: guess.label,
-            confidence: guess.confidence,
-            confident: rule.is_confident(&guess),
-            similarity: guess.similarity,
-            familiar: rule.is_familiar(&guess),
+            label: prediction.label,
+            confidence: prediction.confidence,
+            confident: rule.is_confident(&prediction),
+            similarity: prediction.similarity,
+            familiar: rule.is_familiar(&prediction),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use drover_engine::gguf::TensorType;
 use drover_engine::scheduler::{Caller, Event, Limits, Listener, Readout, Scheduler};
-use drover_engine::student::{Description, Draft, Encoder, Verdict, split_chat};
+use drover_engine::student::{Description, Encoder, FittedHead, Verdict, split_chat};
 use drover_engine::text::Language;
 
 use super::cases::noise;
@@ -84,7 +84,7 @@ fn distilled(cpu: &Cpu, texts: &[&str]) -> (Gguf, Vec<[f32; 2]>) {
         .iter()
         .enumerate()
         .map(|(n, text)| (&text[..], n / 8));
-    let draft = Draft::fit(cpu, &labelled.collect::<Vec<_>>(), 2).unwrap();
+    let head = FittedHead::fit(cpu, &labelled.collect::<Vec<_>>(), 2).unwrap();
 
     let mut description = Description::default();
     description.labels = vec!["down".into(), "up".into()];
@@ -97,10 +97,10 @@ fn distilled(cpu: &Cpu, texts: &[&str]) -> (Gguf, Vec<[f32; 2]>) {
         description.promise.training_rows,
     ) = (0.5, 16);
     let mut out = tempfile::NamedTempFile::new().unwrap();
-    draft.write(&encoder, &description, &mut out).unwrap();
-    let guesses = read(texts).map(|text| draft.guess(&text));
-    let guesses = guesses.map(|guess| [guess.confidence, guess.similarity]);
-    (Gguf::open(out.path()).unwrap(), guesses.collect())
+    head.write(&encoder, &description, &mut out).unwrap();
+    let predictions = read(texts).map(|text| head.predict(&text));
+    let predictions = predictions.map(|prediction| [prediction.confidence, prediction.similarity]);
+    (Gguf::open(out.path()).unwrap(), predictions.collect())
 }
 
 #[derive(Default)]

@@ -7,7 +7,7 @@ use drover_kernels::Compute;
 
 use super::examples::{Comparison, Examples, StoredView};
 use super::features::{self, VIEWS};
-use super::head::{self, Guess, Head, Settings, UNLIKE, Weights};
+use super::head::{self, Head, Prediction, Settings, UNLIKE, Weights};
 use super::ridge::{PANEL_ROWS, Ridge};
 use super::tuning::HeldOut;
 use super::{Description, Encoder, file};
@@ -28,19 +28,19 @@ const CANDIDATES: [(f32, f32); 6] = [
 const TRIAL_EXAMPLES: usize = 2048;
 
 /// A fitted head.
-pub struct Draft {
+pub struct FittedHead {
     weights: Weights,
     head: Head,
-    held_out: Vec<Guess>,
+    held_out: Vec<Prediction>,
 }
 
 struct Fit {
     weights: Weights,
-    held_out: Vec<Guess>,
+    held_out: Vec<Prediction>,
     loss: f64,
 }
 
-impl Draft {
+impl FittedHead {
     /// Takes texts from [`Encoder::read`] in random order, at least one, each with a label below
     /// `label_count`. Time grows with the cube of their number, and memory with the square: 10,000
     /// take 400 MB.
@@ -67,14 +67,14 @@ impl Draft {
         })
     }
 
-    /// For each training example, the guess of a head that was fitted to all the others.
-    pub fn held_out(&self) -> &[Guess] {
+    /// For each training example, the prediction of a head that was fitted to all the others.
+    pub fn held_out(&self) -> &[Prediction] {
         &self.held_out
     }
 
     /// What the student will make of a text from [`Encoder::read`], to the bit.
-    pub fn guess(&self, text: &[f32]) -> Guess {
-        self.head.guess(&[text.to_vec()]).0
+    pub fn predict(&self, text: &[f32]) -> Prediction {
+        self.head.predict(&[text.to_vec()]).0
     }
 
     /// Writes the student's file, with the encoder that read its examples.
@@ -132,15 +132,15 @@ fn fit(
         neighbor_weight: 0.0,
         logit_scale: 1.0,
     });
-    let guess = |example: usize| {
+    let prediction = |example: usize| {
         let similarity = match features::is_blank(texts[example]) {
             true => UNLIKE,
             false => neighbors.cosines[example],
         };
-        Guess::new(&held_out.probabilities(&settings, example), similarity)
+        Prediction::new(&held_out.probabilities(&settings, example), similarity)
     };
     Ok(Fit {
-        held_out: (0..count).map(guess).collect(),
+        held_out: (0..count).map(prediction).collect(),
         loss,
         weights: Weights {
             settings,
