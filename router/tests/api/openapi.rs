@@ -55,48 +55,31 @@ async fn every_schema_has_a_name_of_its_own() {
 async fn every_documented_field_is_read() {
     let server = Server::start().await;
     let document = document(&server).await;
-    // Any JSON is `metadata`, and text completions read `top_logprobs` only beside `logprobs`.
     let wrong = json!([[[true]]]);
-    let unchecked = ["metadata", "top_logprobs"];
+    // The first two take any list. Text completions read the last only beside `logprobs`.
+    let unchecked = ["metadata", "state", "top_logprobs"];
     // A second spelling is read only where the first is absent, so the bodies use the second.
-    let routes = [
-        (CHAT, "ChatRequest", hi(json!({}))),
-        (COMPLETIONS, "CompletionRequest", json!({"prompt": "a"})),
-        (RESPONSES, "ResponseRequest", json!({"input": "a"})),
-        (
-            "/completion",
-            "NativeCompletionRequest",
-            json!({"prompt": "a"}),
-        ),
-        ("/apply-template", "TemplateRequest", hi(json!({}))),
-        ("/detokenize", "DetokenizeRequest", json!({"tokens": [1]})),
-        ("/tokenize", "TokenizeRequest", json!({"prompt": "a"})),
-        (
-            "/v1/embeddings",
-            "EmbeddingRequest",
-            json!({"content": "a"}),
-        ),
-        (
-            "/v1/rerank",
-            "RerankRequest",
-            json!({"query": "a", "texts": ["b"]}),
-        ),
-    ];
-    for (path, name, base) in routes {
+    let bodies = json!({
+        CHAT: hi(json!({})),
+        COMPLETIONS: {"prompt": "a"},
+        RESPONSES: {"input": "a"},
+        "/completion": {"prompt": "a"},
+        "/apply-template": hi(json!({})),
+        "/detokenize": {"tokens": [1]},
+        "/tokenize": {"prompt": "a"},
+        "/v1/embeddings": {"content": "a"},
+        "/v1/rerank": {"query": "a", "texts": ["b"]},
+        "/classify": {"input": "a"},
+        "/v1/decisions": {"input": "a", "questions": [{"type": "predicate", "instructions": "b"}]},
+        "/v1/systemone": {"state": "a", "questions": {"q": {"type": "noul", "instructions": "b"}}},
+    });
+    for (path, base) in bodies.as_object().unwrap() {
         let body = &document["paths"][path]["post"]["requestBody"]["content"]["application/json"];
-        assert_eq!(
-            body["schema"]["$ref"],
-            format!("#/components/schemas/{name}")
-        );
-        let fields = document["components"]["schemas"][name]["properties"].as_object();
-        for key in fields
-            .unwrap()
-            .keys()
-            .filter(|key| !unchecked.contains(&key.as_str()))
-        {
-            let reply = server
-                .post(path, &with(base.clone(), json!({key: wrong})))
-                .await;
+        let schema = document.pointer(&body["schema"]["$ref"].as_str().unwrap()[1..]);
+        let keys = schema.unwrap()["properties"].as_object().unwrap().keys();
+        for key in keys.filter(|key| !unchecked.contains(&key.as_str())) {
+            let body = with(base.clone(), json!({key: wrong}));
+            let reply = server.post(path, &body).await;
             assert_eq!(reply.status, 400, "{path} ignores {key}");
             let param = reply.error(400)["param"].as_str().unwrap().to_owned();
             assert!(param.starts_with(key), "{path} blames {param} for {key}");
