@@ -48,9 +48,10 @@ struct SystemOneQuestion<'a> {
     instructions: Field<'a>,
     /// For a choice, each option's description or null. For a noul, what `true` and `false` mean.
     /// For a score, a list of its levels, lowest first.
-    criteria: Option<Lazy<'a, Either<BTreeMap<String, Option<String>>, Levels>>>,
+    criteria: Option<Lazy<'a, Either<Descriptions, Levels>>>,
 }
 
+type Descriptions = BTreeMap<String, Option<String>>;
 type Levels = List<String, { limits::OPTIONS }>;
 
 #[derive(Deserialize, JsonSchema)]
