@@ -3,10 +3,12 @@
 import itertools
 import json
 import random
+import shutil
 import subprocess
 
 import pytest
 
+from fleet.wire import Wires
 from support import pinned, setting
 
 CHAT, CLASSIFY = "/v1/chat/completions", "/classify"
@@ -27,7 +29,6 @@ TOPICS = {
 LABELS = list(TOPICS)
 SYSTEM = {"role": "system", "content": "Name the topic."}
 KNOWN, FOREIGN = "Hello, my parcel is late. Thanks.", "Photosynthesis turns light into sugar."
-VAGUE = "Hello, something seems wrong."
 ENUM = {"type": "string", "enum": LABELS[::-1]}
 OBJECT = {"type": "object", "properties": {"topic": ENUM}, "required": ["topic"]}
 
@@ -109,7 +110,7 @@ def route(reply):
 @pytest.mark.parametrize(
     "fields, expected",
     [
-        ({}, "delivery"),
+        ({"reasoning_effort": "none"}, "delivery"),
         (schema(ENUM), '"delivery"'),
         (schema(OBJECT) | {"temperature": 1.5, "stop": ["\n"]}, '{"topic": "delivery"}'),
     ],
@@ -148,7 +149,14 @@ def test_what_it_doubts_goes_to_the_fallback_unchanged_even_in_a_stream(server):
     assert passed["drover"]["confidence"] == direct["drover"]["confidence"]
     *chunks, _ = server.client.post(CHAT, chat("student", FOREIGN, stream=True)).events()
     assert route(chunks[-1]) == ("big", "unfamiliar")
-    assert route(ask(server, CHAT, chat("student", VAGUE))) == ("big", "confidence")
+
+
+def test_what_is_under_its_own_threshold_goes_to_the_fallback(server):
+    texts = [text for text, _ in examples()][-100:]
+    items = ask(server, CLASSIFY, {"model": "alone", "input": texts})["data"]
+    unsure = [it["index"] for it in items if it["drover"].get("failed_rule") == "confidence"]
+    assert unsure
+    assert route(ask(server, CHAT, chat("student", texts[unsure[0]]))) == ("big", "confidence")
 
 
 def test_without_a_fallback_a_doubtful_answer_is_low_quality(server):
@@ -173,6 +181,7 @@ PREFILLED = [{"role": "user", "content": KNOWN}, {"role": "assistant", "content"
         ("response_format", schema(TWO_FIELDS)),
         ("messages", {"messages": PREFILLED}),
         ("n", {"n": 2}),
+        ("chat_template_kwargs", {"chat_template_kwargs": {"policy": "strict"}}),
         ("logprobs", {"logprobs": True}),
         ("logit_bias", {"logit_bias": {"2644": 1}}),
         ("stop", {"stop": ["very"]}),
@@ -243,3 +252,33 @@ def test_in_a_fleet_it_needs_no_name_and_its_fallback_outlives_it(lab, model, st
     router.wait_for_state(student, "unreachable")
     reply = ask(router, CLASSIFY, {"model": "student", "input": KNOWN})
     assert route(reply) == ("big", "no_worker") and reply["data"][0]["label"] in LABELS
+
+
+@pytest.fixture(scope="module")
+def workers(module_lab, students):
+    flags = ["-m", json.loads(students[0]), "-a", "student", "-t", 1]
+    return [module_lab.worker(*flags) for _ in range(2)]
+
+
+def test_a_label_is_sent_once_and_keeps_its_verdict_if_its_worker_is_lost(lab, workers):
+    with Wires() as wires:
+        router = lab.router(*(f"--worker={wires.to(worker.address)}" for worker in workers))
+        router.wait_ready(*workers)
+        whole = ask(router, CHAT, chat("student", FOREIGN))
+        wires.cut_after(1)
+        resumed = ask(router, CHAT, chat("student", FOREIGN))
+        assert (resumed["choices"], resumed["drover"]) == (whole["choices"], whole["drover"])
+        assert router.metric("drover_failovers_total") == 1
+
+
+@pytest.mark.skipif(not shutil.which("grpcurl"), reason="needs grpcurl")
+def test_a_router_that_would_not_heed_its_verdict_is_refused(lab, workers):
+    lab.router(f"--worker={workers[0].address}").wait_ready()
+    request = {
+        "envelope": {"model": "student"},
+        "chat": {"messages": [{"role": "user", "content": KNOWN}]},
+        "format": {"choice": {"labels": LABELS}},
+    }
+    command = ["grpcurl", "-plaintext", "-d", json.dumps(request), workers[0].address]
+    event = json.loads(subprocess.check_output([*command, "drover.v1.Worker/Generate"]))
+    assert "newer router" in event["refused"]["message"]

@@ -9,7 +9,7 @@ use drover_proto::v1::generate_event::Kind;
 use drover_proto::v1::generate_request::Prompt;
 use drover_proto::v1::{self, GenerateRequest, output_format, tool_choice::Mode};
 use drover_schema::Enumeration;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::call::Call;
 use super::classify::{Inputs, check_task, classify, label_order, unfamiliar};
@@ -134,7 +134,14 @@ fn unsupported_field(
     let sampling = request.sampling.as_ref();
     let may_call = (chat.tool_choice.as_ref()).is_none_or(|it| it.mode() != Mode::None);
     let would_cut = |stop: &String| replies.iter().any(|reply| reply.text.contains(stop));
+    // A model that does not reason has no use for these two. Any other may be an instruction.
+    let is_on_reasoning = |key: &String| key == "enable_thinking" || key == "reasoning_effort";
+    let variables: Map<_, _> = serde_json::from_str(&chat.template_kwargs_json).unwrap_or_default();
     let fields = [
+        (
+            "chat_template_kwargs",
+            !variables.keys().all(is_on_reasoning),
+        ),
         ("tools", !chat.tools.is_empty() && may_call),
         ("n", request.choices > 1),
         ("logprobs", request.top_logprobs.is_some()),
