@@ -91,8 +91,8 @@ impl Calibration {
     }
 
     /// About how many distinct texts in all would be enough for `target`, if the head got no
-    /// better. `None` if no number would.
-    pub(crate) fn rows_needed(&self, target: f64) -> Option<usize> {
+    /// better. It is more than the `distinct` that there are now, or `None` if no number would do.
+    pub(crate) fn rows_needed(&self, distinct: usize, target: f64) -> Option<usize> {
         let all = self.rows + self.forecast_rows;
         let pooled = self.points.iter().zip(&self.forecast).map(|(a, b)| Point {
             threshold: a.threshold,
@@ -115,7 +115,7 @@ impl Calibration {
                 })
         };
         let grow = |rows: &usize| Some(rows + rows / 10 + 10);
-        let sizes = std::iter::successors(grow(&all), grow);
+        let sizes = std::iter::successors(grow(&distinct), grow);
         sizes
             .take_while(|&rows| rows <= split::MOST_ROWS)
             .find(is_enough)
@@ -236,9 +236,14 @@ mod tests {
         assert_eq!(perfect.search(0.95), None);
         // 0.05 to the power of 1/40 is 0.928.
         assert_eq!(perfect.best_below(0.95).unwrap().0, 0.92);
-        assert!((118..=240).contains(&perfect.rows_needed(0.95).unwrap()));
+        assert!((118..=240).contains(&perfect.rows_needed(80, 0.95).unwrap()));
+        // Texts that are too long, or that a teacher gave no label, are in neither part.
+        assert!(perfect.rows_needed(300, 0.95).unwrap() > 300);
 
         let noisy: Vec<Case> = (0..500).map(|n| case(n % 8 > 0)).collect();
-        assert_eq!(Calibration::new(&noisy, &noisy).rows_needed(0.95), None);
+        assert_eq!(
+            Calibration::new(&noisy, &noisy).rows_needed(1000, 0.95),
+            None
+        );
     }
 }

@@ -75,7 +75,10 @@ impl Labels {
 fn folded(label: &str) -> String {
     let is_spacing = |c: &char| c.is_whitespace() || matches!(c, '_' | '\u{200b}');
     let letters: String = label.nfkc().filter(|c| !is_spacing(c)).collect();
-    letters.to_lowercase()
+    // A table of whole numbers is often saved with some of them as decimals.
+    let whole = letters.trim_end_matches('0').strip_suffix('.');
+    let whole = whole.filter(|whole| whole.parse::<i64>().is_ok());
+    whole.unwrap_or(&letters).to_lowercase()
 }
 
 /// A text, a number or a boolean as a label.
@@ -87,12 +90,14 @@ pub(crate) fn scalar(value: &Value) -> Option<String> {
     }
 }
 
-/// The label in an answer that may be JSON: a text, or an object with one field.
+/// The label in an answer that may start with reasoning, and may be JSON: a text, or an object
+/// with one field or with a field `label`.
 pub(crate) fn unwrapped(answer: &str) -> String {
-    let answer = answer.trim();
+    let answer = answer.rsplit("</think>").next().unwrap_or(answer).trim();
     let json = answer.trim_start_matches("```json").trim_matches('`');
     let inner = match serde_json::from_str(json) {
         Ok(Value::Object(fields)) if fields.len() == 1 => fields.values().next().and_then(scalar),
+        Ok(Value::Object(fields)) => fields.get("label").and_then(scalar),
         Ok(Value::String(text)) => Some(text),
         _ => None,
     };
@@ -107,12 +112,16 @@ fn spellings_merge_but_signs_do_not() {
     for answer in [
         "LOST CARD.",
         r#"{"x": "lost_card"}"#,
+        r#"{"reason": "A", "label": "lost_card"}"#,
+        "<think>Is it A?</think>\nlost_card",
         "```json\n\"lost_card\"\n```",
     ] {
         assert_eq!(labels.in_answer(answer), Some(4), "{answer}");
     }
     assert_eq!(labels.in_answer(r#"{"x": -1}"#), Some(0));
     assert_eq!(labels.in_answer("not lost_card"), None);
+    let numbers = Labels::seen(["1", "1", "1.00", "10", "1.5", "v1.0", "v1"].into_iter());
+    assert_eq!(numbers.unwrap().names, ["1", "1.5", "10", "v1", "v1.0"]);
     let listed = Labels::listed(["US", "us"].map(String::from)).unwrap();
     assert_eq!([listed.find("US"), listed.find("us")], [Some(0), Some(1)]);
 }

@@ -8,6 +8,7 @@ mod calibration;
 mod error;
 mod examples;
 mod labels;
+mod repeats;
 mod report;
 mod split;
 mod teacher;

@@ -54,7 +54,7 @@ pub(crate) fn shuffled_groups(rows: Vec<Row>, seed: u64) -> Vec<Group> {
 }
 
 /// Equal for texts that differ only in case, accents, spacing, or the punctuation around words.
-fn normalized(text: &str) -> String {
+pub(crate) fn normalized(text: &str) -> String {
     let is_ignored = |c: &char| {
         matches!(
             c,

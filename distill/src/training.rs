@@ -5,9 +5,9 @@ use drover_engine::student::{Description, Encoder, FittedHead, Prediction, Rule}
 use drover_loadtest::report::counted;
 
 use crate::calibration::{self, Calibration, Case};
-use crate::report::{Answer, Report};
+use crate::report::{Answer, Report, measure};
 use crate::split::{self, Group};
-use crate::{Error, Examples};
+use crate::{Error, Examples, repeats};
 
 /// What [`distill`] is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,11 +70,10 @@ pub fn distill(
     };
     let forecast = head.held_out().iter().zip(&training);
     let forecast = forecast.map(|(prediction, (_, label))| case(Some(*prediction), Some(*label)));
-    let answers = calibration_rows.iter().map(|(group, text)| {
-        let (prediction, label) = (
-            text.as_ref().map(|it| head.predict(it)),
-            group.label(labels),
-        );
+    let predictions = (calibration_rows.iter()).map(|(_, text)| Some(head.predict(text.as_ref()?)));
+    let predictions: Vec<Option<Prediction>> = predictions.collect();
+    let answers = (examples.groups.iter().zip(&predictions)).map(|(group, &prediction)| {
+        let label = group.label(labels);
         Answer {
             label,
             prediction: prediction.map(|prediction| prediction.label),
@@ -100,11 +99,42 @@ pub fn distill(
         (head.write(encoder, &description, file)).map_err(Error::new)?;
     }
 
+    let mut cautions = Vec::new();
+    if chosen.is_some() {
+        // A text that came once is judged by a head that did not learn it. One that came again is
+        // likely to recur, and the head will then know it.
+        let mut held_out = head.held_out().iter();
+        let on_training = training_rows.iter().map(|(group, text)| {
+            let text = text.as_deref()?;
+            group.commonest_label(labels)?;
+            let unseen = *held_out.next()?;
+            Some(match group.rows.len() {
+                1 => unseen,
+                _ => head.predict(text),
+            })
+        });
+        let everywhere = predictions.iter().copied().chain(on_training);
+        let answered =
+            (examples.groups.iter().zip(everywhere)).filter_map(|(group, prediction)| {
+                let answer =
+                    prediction.filter(|it| rule.is_familiar(it) && rule.is_confident(it))?;
+                Some((group, answer.label))
+            });
+        let (answered, measure) = (Vec::from_iter(answered), measure(&description.promise));
+        cautions.extend(repeats::frequent_mistakes(
+            &answered, labels, target, measure,
+        ));
+
+        let similarities = (texts.iter().zip(&predictions))
+            .filter_map(|(text, prediction)| Some((*text, prediction.as_ref()?.similarity)));
+        let learnt = training_rows.iter().map(|(group, _)| group.text());
+        cautions.extend(repeats::near_copies(learnt, &Vec::from_iter(similarities)));
+    }
     let too_long = features.iter().filter(|text| text.is_none()).count();
-    let too_long = (too_long > 0).then(|| {
+    cautions.extend((too_long > 0).then(|| {
         let texts = counted(too_long, "text");
         format!("Too long for a student, which passes such texts on: {texts}.")
-    });
+    }));
     let report = Report {
         dataset: (examples
             .path
@@ -119,7 +149,7 @@ pub fn distill(
         chosen,
         answers,
         warnings: examples.warnings.clone(),
-        too_long,
+        cautions,
     };
     Ok(Distilled { file, report })
 }

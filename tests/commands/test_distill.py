@@ -246,3 +246,19 @@ def test_a_teacher_is_not_paid_for_nothing(user, words, teacher):
     teacher.fault = ramble
     assert "Sorry to hear that." in user.refusal(*words(TABLE, *taught(teacher)))
     assert len(asked) < 40
+
+    # Once it is mended, none of those answers counts against the student.
+    teacher.fault = lambda _request, _text: False
+    user.run(*words(TABLE, *taught(teacher)))
+    assert len(teacher.answered) == 200
+
+
+def test_repeats_and_unknown_scripts_are_named(user, words, plain):
+    assert "near copies" not in plain.printed and "every duplicate" not in plain.printed
+    rows = [[f"Ticket {number}: {text}", label] for text, label in ROWS[:20] for number in range(5)]
+    rows += [[ROWS[0][0], label] for label in LABELS] * 25
+    printed = " ".join(user.run(*words(table(user, rows), *COLUMNS, target=0.8)).stdout.split())
+    assert "near copies" in printed and "the text on line 102 (75 rows)" in printed
+
+    thai = [["ขอบคุณ" * count, LABELS[count % 2]] for count in range(1, 9)]
+    assert "in 100% of the texts" in user.refusal(*words(table(user, thai), *COLUMNS))

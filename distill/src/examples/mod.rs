@@ -7,6 +7,7 @@ mod warnings;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use drover_engine::student::Encoder;
 use drover_loadtest::report::{counted, quoted};
 
 use crate::Error;
@@ -89,6 +90,13 @@ impl Examples {
         &self.warnings
     }
 
+    /// Adds a warning if the texts are in a script that `encoder` cannot read.
+    pub fn check_vocabulary(&mut self, encoder: &Encoder) {
+        let texts = self.groups.iter().map(Group::text);
+        let unreadable = texts.filter(|text| !encoder.can_read(text)).count();
+        (self.warnings).extend(warnings::unreadable(unreadable, self.groups.len()));
+    }
+
     /// Gives each text the label in the teacher's answer, or none if the answer holds none.
     pub(crate) fn relabel(&mut self, teacher: String, answers: &[String]) -> Result<(), Error> {
         let labels = match self.labels.take() {
@@ -103,14 +111,15 @@ impl Examples {
         };
         let (mut unusable, mut compared, mut same) = (Vec::new(), 0, 0);
         for (group, answer) in self.groups.iter_mut().zip(answers) {
-            group.rows.truncate(1);
-            let (row, label) = (&mut group.rows[0], labels.in_answer(answer));
+            let (row, label) = (&group.rows[0], labels.in_answer(answer));
             if let Some(own) = &row.label {
                 compared += 1;
                 same += usize::from(label.is_some() && labels.find(own) == label);
             }
             unusable.extend(label.is_none().then_some(row.line));
-            row.label = label.map(|index| labels.names[index].clone());
+            for row in &mut group.rows {
+                row.label = label.map(|index| labels.names[index].clone());
+            }
         }
         self.warnings
             .extend(warnings::replaced_labels(same, compared));
@@ -140,7 +149,7 @@ impl Group {
         best.map(|(label, _)| label)
     }
 
-    fn label_counts(&self, labels: &Labels) -> BTreeMap<usize, usize> {
+    pub(crate) fn label_counts(&self, labels: &Labels) -> BTreeMap<usize, usize> {
         let mut counts = BTreeMap::new();
         for label in (self.rows.iter()).filter_map(|row| labels.find(row.label.as_ref()?)) {
             *counts.entry(label).or_default() += 1;

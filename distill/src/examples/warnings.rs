@@ -63,7 +63,7 @@ pub(super) fn spellings(rows: &[Row], labels: &Labels) -> Option<String> {
     });
     (!others.is_empty()).then(|| {
         let each = list(each, "; ");
-        format!("Labels that differ only in case or spacing are taken as one: {each}.")
+        format!("Labels that differ only in case or spacing, or by a `.0`, are one: {each}.")
     })
 }
 
@@ -97,6 +97,16 @@ pub(super) fn rare_labels(groups: &[Group], labels: &Labels) -> Option<String> {
             "Rare labels, with fewer than {RARE} distinct texts: {}. The promise covers all the \
              answers together, and says little about these.",
             list(each, ", ")
+        )
+    })
+}
+
+pub(super) fn unreadable(unreadable: usize, texts: usize) -> Option<String> {
+    (unreadable * 20 > texts).then(|| {
+        format!(
+            "The encoder's vocabulary lacks many of the words or characters in {} of the texts, \
+             so a student cannot tell those apart. Give --encoder a model for their language.",
+            percent(unreadable as f64 / texts as f64)
         )
     })
 }

@@ -27,8 +27,8 @@ pub struct Report {
     pub(crate) chosen: Option<Point>,
     pub(crate) answers: Vec<Answer>,
     pub(crate) warnings: Vec<String>,
-    /// A sentence on the texts that were too long, if any were.
-    pub(crate) too_long: Option<String>,
+    /// What training found that a user should know beside the promise.
+    pub(crate) cautions: Vec<String>,
 }
 
 /// What became of a calibration row.
@@ -49,7 +49,7 @@ struct LabelCounts {
 }
 
 /// The name of what is promised. A teacher may be wrong, so agreeing with it is not accuracy.
-fn measure(promise: &Promise) -> &'static str {
+pub(crate) fn measure(promise: &Promise) -> &'static str {
     match promise.teacher {
         Some(_) => "agreement with the teacher",
         None => "accuracy",
@@ -138,7 +138,7 @@ impl Report {
             counted(self.distinct, "distinct text")
         )];
         let too_few = too_few(self.distinct, self.target);
-        let needed = self.calibration.rows_needed(self.target);
+        let needed = self.calibration.rows_needed(self.distinct, self.target);
         let estimate = match needed.map(|rows| rows - self.distinct) {
             Some(more) => Some(format!(
                 "About {} more rows like these should be enough.",
@@ -147,7 +147,7 @@ impl Report {
             None if too_few.is_some() => None,
             None if self.distinct < split::MOST_ROWS / 10 => Some(format!(
                 "Even its surest answers miss that too often. It needs at least about {} more \
-                 rows to learn from, or labels that are more consistent.",
+                 rows to learn from, labels that are more consistent, or a better --encoder.",
                 number(rounded_up(self.distinct) as f64)
             )),
             None => Some(
@@ -246,9 +246,13 @@ impl fmt::Display for Report {
         if self.chosen.is_some() {
             writeln!(f, "{}", columns(&promise_lines(&self.description.promise)))?;
         }
-        if let Some(sentence) = &self.too_long {
+        for sentence in &self.cautions {
             writeln!(f, "{sentence}\n")?;
         }
-        write!(f, "{}\n{}", self.trade(), self.worst_labels(WORST_LABELS))
+        writeln!(f, "{}", self.trade())?;
+        if self.chosen.is_none() {
+            writeln!(f, "If every familiar text were answered:")?;
+        }
+        write!(f, "{}", self.worst_labels(WORST_LABELS))
     }
 }

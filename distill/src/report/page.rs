@@ -39,7 +39,7 @@ impl Report {
             "curve": self.curve(),
             "trade": self.trade(),
             "labels": self.worst_labels(usize::MAX),
-            "notes": Vec::from_iter(self.warnings.iter().chain(&self.too_long)),
+            "notes": Vec::from_iter(self.warnings.iter().chain(&self.cautions)),
         });
         render(include_str!("page.html"), &context)
     }

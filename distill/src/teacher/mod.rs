@@ -65,16 +65,22 @@ impl Teacher {
         let keys: Vec<String> = keys.collect();
         let (mut journal, kept) = Journal::open(&self.journal)?;
         let mut answers: Vec<_> = keys.iter().map(|key| kept.get(key).cloned()).collect();
-        let missing = Vec::from_iter((0..rows.len()).filter(|&index| answers[index].is_none()));
-
-        let (began, stop) = (Instant::now(), stop.child_token());
-        let mut spending = Spending::new(rows.len(), rows.len() - missing.len(), self.prices);
         let gives_label = |answer: &String| match labels {
             Some(labels) => labels.in_answer(answer).is_some(),
             None => !answer.trim().is_empty(),
         };
         let mut has_worked = answers.iter().flatten().any(gives_label);
-        let (mut fault, mut last_miss, mut first_refusal) = (None, String::new(), None);
+        if !has_worked {
+            // They came from a teacher that was not working. Once it is mended, they must not
+            // count against the student.
+            answers.fill(None);
+        }
+        let missing = Vec::from_iter((0..rows.len()).filter(|&index| answers[index].is_none()));
+
+        let (began, stop) = (Instant::now(), stop.child_token());
+        let mut spending = Spending::new(rows.len(), rows.len() - missing.len(), self.prices);
+        let (mut fault, mut last_miss) = (None, String::new());
+        let (mut refused, mut first_refusal) = (0, None);
         let ask = async |index| (index, client.ask(&body(index), &stop).await);
         let mut replies = stream::iter(missing)
             .take_while(|_| future::ready(!stop.is_cancelled()))
@@ -94,7 +100,8 @@ impl Teacher {
                 Err(Failure::Refused(why)) => {
                     spending.add(Some(client::Usage::default()), began.elapsed());
                     last_miss = format!("refused line {}: {why}", rows[index].line);
-                    first_refusal.get_or_insert_with(|| format!("The teacher {last_miss}"));
+                    first_refusal.get_or_insert_with(|| last_miss.clone());
+                    refused += 1;
                     answers[index] = Some(String::new());
                 }
                 Err(Failure::Fatal(why)) => fault = fault.or(Some(self.failed(&why, &spending))),
@@ -117,7 +124,13 @@ impl Teacher {
             return Err(error);
         }
         if let Some(answers) = answers.into_iter().collect::<Option<Vec<_>>>() {
-            examples.warnings.extend(first_refusal);
+            examples.warnings.extend(first_refusal.map(|first| {
+                format!(
+                    "The teacher refused {}, which the same command will send again. It first \
+                     {first}",
+                    counted(refused, "text")
+                )
+            }));
             examples.relabel(model, &answers)?;
         }
         Ok(spending)

@@ -63,6 +63,15 @@ impl<'a> Encoder<'a> {
         })
     }
 
+    /// Whether at most a fifth of the text's tokens are unknown to the vocabulary.
+    pub fn can_read(&self, text: &str) -> bool {
+        let windows = windows::cut(&self.tokenizer, text, self.window).unwrap_or_default();
+        let is_unknown = |token: &&u32| Some(**token) == self.tokenizer.unknown();
+        let own_tokens = |window: &Vec<u32>| window.len().saturating_sub(windows::SPECIAL_TOKENS);
+        let unknown = windows.iter().flatten().filter(is_unknown).count();
+        unknown * 5 <= windows.iter().map(own_tokens).sum()
+    }
+
     /// The features of each text, or `None` for one that is too long. `progress` is told how many
     /// texts are done.
     pub fn read(

@@ -33,6 +33,8 @@ pub(crate) fn run(args: Args) -> Result<()> {
     let cpu = Cpu::new(thread_count(args.encoder.threads), args.encoder.kernels)?;
     let file = Gguf::open(&encoder_path)?;
     let encoder = Encoder::load(&file, &cpu).with_context(|| encoder_path.display().to_string())?;
+    examples.check_vocabulary(&encoder);
+    let warned = warn(&examples, warned);
 
     // The runtime goes on handling Ctrl-C, so it must outlive the training.
     let runtime = teacher.as_ref().map(|_| Runtime::new()).transpose()?;

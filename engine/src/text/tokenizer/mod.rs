@@ -157,6 +157,11 @@ impl Tokenizer {
         self.vocabulary.eos
     }
 
+    /// The token that stands for what the vocabulary lacks.
+    pub(crate) fn unknown(&self) -> Option<u32> {
+        self.vocabulary.unknown
+    }
+
     /// The token with which a constraint ends an answer.
     pub(super) fn main_end(&self) -> Option<u32> {
         self.eos().or(self.end_tokens().first().copied())
