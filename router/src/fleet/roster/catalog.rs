@@ -159,7 +159,10 @@ impl Catalog {
         if self.pools.len() > MOST_REMEMBERED {
             self.pools.retain(|_, pool| pool.listed);
         }
+        let served = BTreeSet::from_iter(self.listed().map(|pool| pool.info.name.clone()));
         for (name, pool) in &mut self.pools {
+            // A model whose file is named like another model must not get that one's settings.
+            pool.info.other_names.retain(|it| !served.contains(it));
             pool.ready.shuffle(rng);
             if pool.digests.len() > 1 {
                 warnings.insert(format!(
