@@ -74,3 +74,14 @@ def test_the_first_answers_stand_when_an_upstream_picks_no_option(server, module
 def test_a_deadline_that_cannot_be_met_is_refused(server):
     headers = {"x-drover-deadline-ms": "2", "x-drover-fallback": "off"}
     assert decide(server, "long", headers, cache_salt="cold").status in (429, 504)
+
+
+def test_a_prompt_that_does_not_fit_is_refused_before_anything_is_computed(server):
+    def ask(words, instructions="Is it new?"):
+        question = {"type": "predicate", "instructions": instructions}
+        fields = {"input": "late " * words, "questions": [question], "cache_salt": "unfit"}
+        return decide(server, "short", {"x-drover-fallback": "off"}, **fields).json()
+
+    assert ask(50)["error"]["param"] == "input"
+    assert ask(1, "Is it long? " * 20)["error"]["message"].startswith("A question")
+    assert ask(1)["usage"]["input_tokens_details"]["cached_tokens"] == 0

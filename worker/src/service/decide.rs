@@ -4,6 +4,7 @@
 //! bias among its options. Then all questions about all inputs go to the engine as one request.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 use std::sync::Arc;
 
 use drover_engine::decision::{Layout, Question, QuestionKind};
@@ -27,12 +28,22 @@ const MAX_OPTIONS: usize = 1024;
 /// A question in the layout that some input needs: its index in the request, and that layout.
 type Form = (usize, Layout);
 
-/// A request, as it is passed between the threads that prepare it.
+/// A request with all of its prompts written, so that one which is too long is refused before any
+/// is computed.
+#[derive(Default)]
 struct Job {
-    inputs: Vec<String>,
     questions: Vec<Question>,
+    /// A set for each question about the first input, then about the second, and so on. Their
+    /// biases are filled in last.
+    sets: Vec<OptionSet>,
+    /// The form of each of those sets.
+    forms: Vec<Form>,
     /// The bias correction of each form, once it is known.
     biases: BTreeMap<Form, Arc<[f32]>>,
+    /// The forms whose bias is not in the cache, each with its key there.
+    unknown: Vec<(Form, BiasKey)>,
+    /// The probe for each of those.
+    probes: Vec<OptionSet>,
 }
 
 /// What the engine found for some option sets.
@@ -57,24 +68,15 @@ pub(super) async fn decide(
         return Err(CallError::invalid("model", message));
     }
     let namespace = call.cache_namespace();
-    let read = move |model: &Served| Job::new(model, request, namespace);
-    let (mut job, unknown) = call.prepare(read).await?;
+    // The receiver is dropped if the client leaves, which is how the caller learns of it.
+    let (caller, _events) = call.caller(1);
+    let read = move |model: &Served| Job::new(model, request, namespace, &caller);
+    let mut job = call.prepare(read).await?;
 
     let mut probe_tokens = 0;
-    if !unknown.is_empty() {
-        let forms = Vec::from_iter(unknown.iter().map(|&(form, _)| form));
-        let probes = move |job: &Job, model: &Served, caller: &Caller| {
-            let probe = |(index, layout): Form| {
-                check_wanted(caller)?;
-                let context = model.intake.limits().context;
-                let probe = job.questions[index].probe(&model.language, layout, context);
-                probe.map_err(|error| CallError::of_text("questions", error))
-            };
-            forms.into_iter().map(probe).collect()
-        };
-        let scored;
-        (job, scored) = score(&mut call, job, unknown.len(), probes).await?;
-        for ((form, key), logprobs) in unknown.into_iter().zip(&scored.logprobs) {
+    if !job.probes.is_empty() {
+        let scored = score(&mut call, "questions", mem::take(&mut job.probes)).await?;
+        for (&(form, key), logprobs) in job.unknown.iter().zip(&scored.logprobs) {
             let bias = Arc::from(job.questions[form.0].bias(logprobs));
             call.model.biases.insert(key, Arc::clone(&bias));
             job.biases.insert(form, bias);
@@ -82,8 +84,10 @@ pub(super) async fn decide(
         probe_tokens = scored.computed_tokens;
     }
 
-    let count = job.inputs.len() * job.questions.len();
-    let (job, scored) = score(&mut call, job, count, Job::option_sets).await?;
+    for (set, form) in job.sets.iter_mut().zip(&job.forms) {
+        set.bias = job.biases[form].to_vec();
+    }
+    let scored = score(&mut call, "input", mem::take(&mut job.sets)).await?;
     call.outcome = "DONE";
     let cached_tokens =
         (scored.prompt_tokens).saturating_sub(scored.computed_tokens + probe_tokens);
@@ -96,87 +100,66 @@ pub(super) async fn decide(
 }
 
 impl Job {
-    /// Also gives the forms whose bias is not in the cache, each with its key there.
     fn new(
         model: &Served,
         request: v1::DecideRequest,
         namespace: u128,
-    ) -> Result<(Self, Vec<(Form, BiasKey)>), CallError> {
+        caller: &Caller,
+    ) -> Result<Self, CallError> {
         let answers = request.inputs.len().saturating_mul(request.questions.len());
         if !(1..=MAX_ANSWERS).contains(&answers) {
             let message = format!("a decision must ask for 1 to {MAX_ANSWERS} answers");
             return Err(CallError::invalid("questions", message));
         }
-        let context = model.intake.limits().context;
-        let mut job = Self {
-            inputs: request.inputs,
-            questions: Vec::new(),
-            biases: BTreeMap::new(),
-        };
-        // An input that is far too long is refused before any probe is computed.
-        for input in &job.inputs {
-            let tokens =
-                (model.language.tokenizer()).encode_within(input, Encode::default(), context);
+        let (language, context) = (&model.language, model.intake.limits().context);
+        // An input that is far too long is refused before it is copied into a prompt.
+        for input in &request.inputs {
+            let tokens = (language.tokenizer()).encode_within(input, Encode::default(), context);
             tokens.map_err(|error| CallError::of_text("input", error))?;
         }
-        let mut unknown = Vec::new();
+        let mut job = Self::default();
         for (index, given) in request.questions.iter().enumerate() {
+            check_wanted(caller)?;
             let question = question(given, model)?;
-            let layouts = BTreeSet::from_iter(job.inputs.iter().map(|it| question.layout(it)));
+            let layouts = BTreeSet::from_iter(request.inputs.iter().map(|it| question.layout(it)));
             for layout in layouts {
-                let key = BiasCache::key(namespace, given, layout);
-                match model.biases.get(&key) {
-                    Some(bias) => _ = job.biases.insert((index, layout), bias),
-                    None => unknown.push(((index, layout), key)),
+                let (form, key) = ((index, layout), BiasCache::key(namespace, given, layout));
+                if let Some(bias) = model.biases.get(&key) {
+                    job.biases.insert(form, bias);
+                    continue;
                 }
+                let probe = question.probe(language, layout, context);
+                (job.probes).push(probe.map_err(|error| CallError::of_text("questions", error))?);
+                job.unknown.push((form, key));
             }
             job.questions.push(question);
         }
-        Ok((job, unknown))
-    }
-
-    /// Each question about `input`, with its layout and its bias correction.
-    fn asked(&self, input: &str) -> impl Iterator<Item = (&Question, Layout, &[f32])> {
-        self.questions
-            .iter()
-            .enumerate()
-            .map(move |(index, question)| {
-                let layout = question.layout(input);
-                (question, layout, &*self.biases[&(index, layout)])
-            })
-    }
-
-    /// A set for each question about the first input, then about the second, and so on.
-    fn option_sets(&self, model: &Served, caller: &Caller) -> Result<Vec<OptionSet>, CallError> {
-        let (mut sets, context) = (Vec::new(), model.intake.limits().context);
-        for input in &self.inputs {
-            for (question, layout, bias) in self.asked(input) {
+        for input in &request.inputs {
+            for (index, question) in job.questions.iter().enumerate() {
                 check_wanted(caller)?;
-                let set = question.option_set(&model.language, input, layout, bias, context);
-                sets.push(set.map_err(|error| CallError::of_text("input", error))?);
+                let layout = question.layout(input);
+                let set = question.option_set(language, input, layout, &[], context);
+                (job.sets).push(set.map_err(|error| CallError::of_text("input", error))?);
+                job.forms.push((index, layout));
             }
         }
-        Ok(sets)
+        Ok(job)
     }
 
-    /// `logprobs` is in the order of [`option_sets`](Self::option_sets).
+    /// `logprobs` is in the order of the sets.
     fn decisions(&self, logprobs: &[Vec<f32>]) -> Vec<v1::Decision> {
-        let decision = |(input, logprobs): (&String, &[Vec<f32>])| {
-            let answers = self
-                .asked(input)
-                .zip(logprobs)
-                .map(|((question, _, bias), logprobs)| v1::Answer {
-                    probabilities: question.probabilities(logprobs, bias),
-                    choice_mass: Some(Question::choice_mass(logprobs)),
-                    ..v1::Answer::default()
-                });
-            v1::Decision {
-                answers: answers.collect(),
-                truncated: None,
-            }
+        let answer = |(form, logprobs): (&Form, &Vec<f32>)| v1::Answer {
+            probabilities: self.questions[form.0].probabilities(logprobs, &self.biases[form]),
+            choice_mass: Some(Question::choice_mass(logprobs)),
+            ..v1::Answer::default()
         };
-        let by_input = logprobs.chunks(self.questions.len());
-        self.inputs.iter().zip(by_input).map(decision).collect()
+        let decision = |(forms, logprobs): (&[Form], &[Vec<f32>])| v1::Decision {
+            answers: forms.iter().zip(logprobs).map(answer).collect(),
+            truncated: None,
+        };
+        let count = self.questions.len();
+        let by_input = self.forms.chunks(count).zip(logprobs.chunks(count));
+        by_input.map(decision).collect()
     }
 }
 
@@ -206,22 +189,22 @@ fn check_wanted(caller: &Caller) -> Result<(), CallError> {
     }
 }
 
-/// Submits the `count` option sets that `write` makes of the job, and waits for their scores.
+/// Submits option sets, and waits for their scores. A refusal blames the request's field `param`.
 async fn score(
     call: &mut Call,
-    job: Job,
-    count: usize,
-    write: impl FnOnce(&Job, &Served, &Caller) -> Result<Vec<OptionSet>, CallError> + Send + 'static,
-) -> Result<(Job, Scored), CallError> {
+    param: &'static str,
+    sets: Vec<OptionSet>,
+) -> Result<Scored, CallError> {
+    let (count, lengths) = (
+        sets.len(),
+        Vec::from_iter(sets.iter().map(|it| it.prompt.len())),
+    );
     let (caller, mut events) = call.caller(count + 2);
     let submit = move |model: &Served| {
-        let sets = write(&job, model, &caller)?;
-        let lengths = Vec::from_iter(sets.iter().map(|set| set.prompt.len()));
         let admitted = model.intake.score_options(sets, caller);
-        let prompt_tokens = admitted.map_err(|it| CallError::rejected("input", it))?;
-        Ok((job, lengths, prompt_tokens))
+        admitted.map_err(|rejection| CallError::rejected(param, rejection))
     };
-    let (job, lengths, prompt_tokens) = call.prepare(submit).await?;
+    let prompt_tokens = call.prepare(submit).await?;
     let mut scored = Scored {
         logprobs: vec![Vec::new(); count],
         prompt_tokens,
@@ -241,5 +224,5 @@ async fn score(
             missing -= 1;
         }
     }
-    Ok((job, scored))
+    Ok(scored)
 }

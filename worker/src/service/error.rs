@@ -100,6 +100,7 @@ fn too_long(input: &str, counts: impl Display) -> String {
     match input {
         // LangChain knows an overflow by these words, and other clients by the ones after them.
         "messages" | "prompt" => format!("The prompt is too long. {counts}"),
+        "questions" => format!("A question with its options is too long. {counts}"),
         _ => counts.to_string(),
     }
 }
