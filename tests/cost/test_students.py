@@ -58,7 +58,7 @@ def schema(given):
 
 @pytest.fixture(scope="module")
 def students(module_lab):
-    """The files of a student trained from a table, and of one trained from requests."""
+    """The files of students trained from a table, from requests, and from bare requests."""
 
     def train(name, rows, *flags):
         data, out = module_lab.folder / f"{name}.jsonl", module_lab.folder / f"{name}.gguf"
@@ -72,12 +72,18 @@ def students(module_lab):
     requests = (
         {"url": CHAT, "body": chat("any", text), "expect": label} for text, label in examples()
     )
-    return train("table", table, "--text", "text", "--label", "label"), train("chats", requests)
+    bare = (
+        {"messages": [{"role": "user", "content": text}], "choice": LABELS, "expect": label}
+        for text, label in itertools.islice(examples(), 0, 450, 2)
+    )
+    # The model "alone" serves the first file, and must not get the fallback of the model "student".
+    first = train("student", table, "--text", "text", "--label", "label")
+    return first, train("chats", requests), train("bare", bare)
 
 
 @pytest.fixture(scope="module")
 def server(module_lab, module_cloud, model, students):
-    table, requests = students
+    table, requests, bare = students
     text = f"version = 1\ndaily_fallback_usd = 1000\n{module_cloud.table}\n"
     for name, file, rest in [
         ("big", json.dumps(str(model)), "ctx_size = 512"),
@@ -85,6 +91,7 @@ def server(module_lab, module_cloud, model, students):
         ("student", table, 'fallback = "big"'),
         ("outsourced", table, 'fallback = "cloud"'),
         ("instructed", requests, 'fallback = "alone"'),
+        ("bare", bare, 'fallback = "alone"'),
     ]:
         text += f'[[model]]\nalias = "{name}"\nmodel = {file}\n{rest}\n'
     (module_lab.folder / "drover.toml").write_text(text)
@@ -204,6 +211,16 @@ def test_one_trained_from_requests_needs_the_same_instructions(server):
         assert (content(reply), route(reply)) == ("delivery", ("alone", "unfamiliar"))
 
 
+@pytest.mark.parametrize("name, own", [("instructed", SYSTEM["content"]), ("bare", "")])
+def test_so_does_a_decision_and_empty_instructions_are_none(server, name, own):
+    for instructions in [SYSTEM["content"], ""]:
+        choices = [{"value": label} for label in LABELS]
+        question = {"type": "choice", "instructions": instructions, "choices": choices}
+        body = {"model": name, "input": KNOWN, "questions": [question]}
+        expected = (name, None) if instructions == own else ("alone", "unfamiliar")
+        assert route(ask(server, "/v1/decisions", body)) == expected
+
+
 def test_a_long_text_is_not_judged_by_its_start(server):
     start = "My parcel is late. " * 60
     texts = [start, start + "I forgot my password. " * 600, start * 40]
@@ -236,6 +253,38 @@ def test_an_upstream_can_be_its_fallback(server, module_cloud):
     _, item = ask(server, CLASSIFY, {"model": "outsourced", "input": [KNOWN, FOREIGN]})["data"]
     assert (item["label"], route(item)) == ("login", ("cloud", "unfamiliar"))
     assert [it["messages"][-1]["content"] for it in module_cloud.requests] == [FOREIGN]
+
+
+def results(reply):
+    """For each input and then for the request, who answered and what came of the fallback."""
+    reports = [it["drover"] for it in [*reply["data"], reply]]
+    return [(it["answered_by"], it.get("fallback", {}).get("result")) for it in reports]
+
+
+def test_an_input_too_long_for_the_fallback_does_not_fail_the_others(server):
+    texts = [FOREIGN, KNOWN, FOREIGN * 90, "Volcanoes erupt."]
+    reply = ask(server, CLASSIFY, {"model": "student", "input": texts})
+    answered, failed = ("big", "answered"), ("student", "failed")
+    assert results(reply) == [answered, ("student", None), failed, answered, failed]
+    [alone] = ask(server, CLASSIFY, {"model": "student", "input": texts[3]})["data"]
+    assert reply["data"][3]["probs"] == alone["probs"]
+
+
+def test_an_upstreams_answers_are_kept_when_it_refuses_another_input(server, module_cloud):
+    choice = {"message": {"content": '{"q1": "login"}'}, "finish_reason": "stop"}
+
+    def answer(request):
+        is_known = request["messages"][-1]["content"] == FOREIGN
+        return (200, {"choices": [choice]}) if is_known else (400, {})
+
+    module_cloud.answer, refused = answer, "Volcanoes erupt."
+    reply = ask(server, CLASSIFY, {"model": "outsourced", "input": [FOREIGN, refused, FOREIGN]})
+    answered, failed = ("cloud", "answered"), ("outsourced", "failed")
+    assert results(reply) == [answered, failed, answered, failed]
+
+    module_cloud.requests.clear()
+    reply = ask(server, CLASSIFY, {"model": "outsourced", "input": [refused] * 40})
+    assert results(reply) == [failed] * 41 and len(module_cloud.requests) <= 16
 
 
 def test_in_a_fleet_it_needs_no_name_and_its_fallback_outlives_it(lab, model, students):

@@ -53,8 +53,10 @@ pub(super) async fn decide(
     let read = move |model: &Served| {
         let order = |question: &v1::Question| {
             if request.classify.is_none() {
+                // No instructions are like a chat with no system message.
                 let asked = [("system", &*question.instructions), ("user", "")];
-                check_task(model, "questions", &asked)?;
+                let skipped = usize::from(question.instructions.is_empty());
+                check_task(model, "questions", &asked[skipped..])?;
             }
             let options = question.options.iter().map(|it| it.label.as_str());
             label_order(model, "questions", &Vec::from_iter(options))

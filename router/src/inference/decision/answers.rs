@@ -79,6 +79,12 @@ impl Answers {
             completion_tokens: 0,
         })
     }
+
+    pub(super) fn add_usage(&mut self, other: &Self) {
+        self.prompt_tokens += other.prompt_tokens;
+        self.cached_tokens += other.cached_tokens;
+        self.completion_tokens += other.completion_tokens;
+    }
 }
 
 fn is_complete(reply: &v1::DecideReply, request: &v1::DecideRequest) -> bool {
