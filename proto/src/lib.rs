@@ -33,3 +33,14 @@ pub type Secret = drover_common::Secret;
 pub mod exposition {
     pub use drover_common::exposition::{CONTENT_TYPE, snapshot};
 }
+
+#[test]
+#[allow(deprecated, reason = "these are the names under test")]
+fn names_that_moved_work_at_their_old_paths() {
+    let mut backoff = Backoff::default();
+    assert!(!backoff.next_delay().is_zero());
+    backoff.reset();
+    assert_eq!(Secret::from("key".to_owned()).expose(), "key");
+    assert_eq!(exposition::snapshot(|| {}).trim(), "");
+    assert!(exposition::CONTENT_TYPE.starts_with("text/plain"));
+}

@@ -78,6 +78,14 @@ from_conda() {
   launcher "$1" "$prefix/bin"
 }
 
+# Unoptimized, which takes a fraction of the time to build.
+from_crate() {
+  local prefix=$tools/crate-$2
+  cargo install --debug --locked --root "$prefix" --config profile.dev.debug=false \
+    --config 'profile.dev.package."*".opt-level=0' "$2" || return
+  launcher "$1" "$prefix/bin"
+}
+
 from_homebrew() { have brew && brew install "$2" && launcher "$1" "$(brew --prefix)/bin"; }
 
 # need PROGRAM SOURCE:PACKAGE...: makes sure that PROGRAM runs, trying each source in turn.
