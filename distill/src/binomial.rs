@@ -4,6 +4,8 @@ use special::Beta;
 
 /// The chance, over the draw of the calibration rows, that a promise is false.
 const RISK: f64 = 0.05;
+/// The stricter risk at which a threshold has room to spare.
+const SMALL_RISK: f64 = 0.01;
 
 /// The chance of `hits` or more in `count` tries that each hit at `rate`.
 fn chance_of_at_least(hits: usize, count: usize, rate: f64) -> f64 {
@@ -17,6 +19,11 @@ fn chance_of_at_least(hits: usize, count: usize, rate: f64) -> f64 {
 /// Whether so many right answers show that the accuracy is at least `target`.
 pub(crate) fn proves(right: usize, count: usize, target: f64) -> bool {
     chance_of_at_least(right, count, target) <= RISK
+}
+
+/// Whether they show it even with 99% confidence.
+pub(crate) fn proves_with_margin(right: usize, count: usize, target: f64) -> bool {
+    chance_of_at_least(right, count, target) <= SMALL_RISK
 }
 
 /// The highest accuracy that so many right answers show.

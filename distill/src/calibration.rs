@@ -66,7 +66,9 @@ impl Calibration {
         }
     }
 
-    /// The laxest threshold that keeps the promise, if the search finds any.
+    /// The laxest threshold that keeps the promise with a margin, or else the laxest that keeps it.
+    /// Every threshold that the search passes is valid, but the last is right at the bound, where a
+    /// sample of real traffic often falls just short.
     pub(crate) fn search(&self, target: f64) -> Option<Point> {
         // The strictest thresholds answer too few rows to prove anything, and would end the search
         // at once. So it starts where the forecast says that a test is least likely to fail.
@@ -77,10 +79,11 @@ impl Calibration {
         let failures = self.forecast.iter().map(failure).enumerate();
         let (start, _) = failures.rev().min_by(|a, b| a.1.total_cmp(&b.1))?;
         let passes = |point: &&Point| binomial::proves(point.right, point.answered, target);
-        self.points[start..]
-            .iter()
-            .take_while(passes)
-            .last()
+        let passed = || self.points[start..].iter().take_while(passes);
+        let has_margin =
+            |point: &&Point| binomial::proves_with_margin(point.right, point.answered, target);
+        (passed().filter(has_margin).last())
+            .or_else(|| passed().last())
             .copied()
     }
 
@@ -224,6 +227,19 @@ mod tests {
         let (forecast, cases) = (draw(world, 300, &mut rng), draw(world, 320, &mut rng));
         let point = Calibration::new(&forecast, &cases).search(0.95).unwrap();
         assert_eq!(point.threshold, 0.0);
+    }
+
+    #[test]
+    fn the_threshold_keeps_a_margin_where_the_rows_allow_one() {
+        // Of 2,000 answers, the least confident 200 are wrong every other time.
+        let case = |n: u16| Case {
+            confidence: Some(1.0 - f32::from(n) / 4000.0),
+            is_right: n < 1800 || n % 2 == 1,
+        };
+        let cases: Vec<Case> = (0..2000).map(case).collect();
+        let point = Calibration::new(&cases, &cases).search(0.98).unwrap();
+        // By the binomial sum, 26 errors in 1,851 pass at 95%, and 23 in 1,846 are the most at 99%.
+        assert_eq!((point.answered, point.right), (1846, 1823));
     }
 
     #[test]
