@@ -9,6 +9,7 @@ https://github.com/PolyAI-LDN/task-specific-datasets. Its messages and labels ar
     examples.csv    a training message for each intent, for --few-shot
     body.json       fields for --body, which hold an answer to the eight intents
     tickets.jsonl   tickets and examples together, as whole requests with a JSON schema
+    warmup.jsonl    one such request about another message, to fill the prefix cache
 """
 
 import argparse
@@ -90,6 +91,8 @@ def main() -> None:
     (folder / "body.json").write_text(json.dumps({"temperature": 0, "choice": INTENTS}))
     lines = (json.dumps(request(ticket, examples)) + "\n" for ticket in tickets)
     (folder / "tickets.jsonl").write_text("".join(lines))
+    warmup = request(Ticket("Hello", INTENTS[0]), examples)
+    (folder / "warmup.jsonl").write_text(json.dumps({"body": warmup["body"]}) + "\n")
     print(f"{len(tickets)} tickets and {len(examples)} examples are in {folder}")
 
 
