@@ -70,7 +70,8 @@ impl Candidate {
         for request in &mut requests {
             (request.checks_schemas, request.heeds_verdict) = (true, true);
         }
-        let admissions = requests.into_iter().map(|request| fleet.generate(request));
+        // Each future is kilobytes long, and would be copied several times unless boxed.
+        let admissions = (requests.into_iter()).map(|request| Box::pin(fleet.generate(request)));
         let answers = try_join_all(admissions).await?;
         Ok(Self {
             is_whole: answers[0].is_from_classifier,

@@ -94,7 +94,8 @@ impl Relay {
             // A client that has stopped reading needs no worker until it catches up.
             backlog.emptied().await;
             self.dispatch.retries.start_waiting(Instant::now());
-            stream = self.open().await?;
+            // Boxed, so that this rare path does not enlarge every answer's task.
+            stream = Box::pin(self.open()).await?;
             self.dispatch.series().failovers.increment(was_lost.into());
             tracing::info!(
                 request_id = self.dispatch.envelope.request_id,

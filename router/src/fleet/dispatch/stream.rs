@@ -45,7 +45,7 @@ impl Fleet {
             prompt_tokens: stream.prompt_tokens,
             is_from_classifier: stream.attempt.ticket.is_classifier,
             events,
-            _relay: AbortOnDropHandle::new(tokio::spawn(relay.run(stream, sender))),
+            _relay: AbortOnDropHandle::new(tokio::spawn(Box::pin(relay.run(stream, sender)))),
         })
     }
 }
