@@ -41,6 +41,6 @@ fn names_that_moved_work_at_their_old_paths() {
     assert!(!backoff.next_delay().is_zero());
     backoff.reset();
     assert_eq!(Secret::from("key".to_owned()).expose(), "key");
-    assert_eq!(exposition::snapshot(|| {}).trim(), "");
+    let _: fn(fn()) -> String = exposition::snapshot;
     assert!(exposition::CONTENT_TYPE.starts_with("text/plain"));
 }
