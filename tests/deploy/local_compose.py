@@ -109,6 +109,8 @@ class LocalCompose:
         if "build" in service:
             # The default of `drover health` is the container's own loopback.
             env.setdefault("DROVER_URL", f"http://{host}:8080")
+            # Real containers differ in their host names, from which workers take their ids.
+            env.setdefault("DROVER_ID", host)
         env.update({key: str(value) for key, value in extra_env.items()})
         check = service.get("healthcheck", {}).get("test", [None])[1:] or image.get("HEALTHCHECK")
         process = self.lab.run(*map(local, entrypoint + command), env=env)
