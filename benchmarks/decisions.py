@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Compares decisions with constrained chats on the tickets, against a running server.
 
-Takes the tickets.jsonl that benchmarks/tickets.py makes. Each method answers the same tickets, one
-at a time, and the methods take turns so that a change in the machine's speed affects all alike.
+Takes the tickets.jsonl that benchmarks/tickets.py makes. Each method answers the same tickets,
+and the methods take turns so that a change in the machine's speed affects all alike.
 The first request of each fills the prefix cache, and is timed apart.
 """
 
@@ -12,6 +12,7 @@ import random
 import time
 import urllib.request
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -75,9 +76,12 @@ def methods(server: Server, task: Task, intents: list[str]) -> dict[str, Callabl
     }
 
 
-def timed(method: Callable[[str], str], text: str) -> tuple[str, float]:
+def timed(method: Callable[[str], str], texts: list[str], clients: int) -> list[tuple[str, float]]:
+    """Each answer, with an even share of the time that all of them took."""
     began = time.perf_counter()
-    return method(text), time.perf_counter() - began
+    with ThreadPoolExecutor(clients) as pool:
+        answers = list(pool.map(method, texts))
+    return [(answer, (time.perf_counter() - began) / len(texts)) for answer in answers]
 
 
 def main() -> None:
@@ -89,6 +93,7 @@ def main() -> None:
     parser.add_argument("--skip", type=int, default=0, help="leave out this many tickets")
     parser.add_argument("--count", type=int, default=320, help="then ask about this many")
     parser.add_argument("--reordered", type=int, default=48, help="and this many in another order")
+    parser.add_argument("--clients", type=int, default=1, help="requests in flight")
     flags = parser.parse_args()
     rows = [json.loads(line) for line in flags.tickets.read_text().splitlines()]
     rows = rows[flags.skip :][: flags.count]
@@ -99,15 +104,19 @@ def main() -> None:
 
     compared = methods(server, task, intents)
     compared["schema, with examples"] = lambda text: server.schema(task, text)
-    first = {name: timed(method, "Hello")[1] for name, method in compared.items()}
-    results = [{name: timed(method, text) for name, method in compared.items()} for text in texts]
+    first = {name: timed(method, ["Hello"], 1)[0][1] for name, method in compared.items()}
+    results: dict[str, list[tuple[str, float]]] = {name: [] for name in compared}
+    turn = 4 * flags.clients
+    for start in range(0, len(texts), turn):
+        for name, method in compared.items():
+            results[name] += timed(method, texts[start : start + turn], flags.clients)
     reordered = methods(server, task, random.Random(0).sample(intents, len(intents)))
     again = texts[: flags.reordered]
 
     print("| Method | Right | Time per ticket | First request | Changed by reordering |")
     print("| --- | --- | --- | --- | --- |")
     for name in compared:
-        answers, seconds = zip(*(result[name] for result in results), strict=True)
+        answers, seconds = zip(*results[name], strict=True)
         right = sum(answer == wanted for answer, wanted in zip(answers, expected, strict=True))
         moved = ""
         if name in reordered and again:

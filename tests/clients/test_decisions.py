@@ -125,8 +125,8 @@ def test_the_longer_of_the_input_and_the_question_is_computed_once(api):
     length = len(ask(api, "/tokenize", {"content": LONG})["tokens"])
     questions = [LATE | {"instructions": f"Is it about {it}?"} for it in ("cats", "tea", "post")]
     assert length < computed(LONG, *questions) < 2 * length
-    cold = computed("Where is my box?", TEAM)
-    assert computed("I paid twice.", TEAM) < 20 < cold
+    cold = computed("Where is my box?", TEAM, key="team")
+    assert computed("I paid twice.", TEAM, key="team") < 10 < cold
     assert computed("Where is my box?", TEAM, key="another") == cold
 
 

@@ -10,10 +10,12 @@ use crate::text::{Chat, Message};
 
 /// What follows an option.
 pub(super) const CLOSE: &[u8] = b"\"";
+/// The user's turn before each example, since templates want the roles to alternate.
+const NEXT: &str = "Next.";
 /// A score's levels are numbered if a label is longer than this.
 const LONGEST_LEVEL_BYTES: usize = 64;
 /// About what the template and the answer's opening add to an option's turn.
-const TURN_TOKENS: usize = 20;
+const TURN_TOKENS: usize = 22;
 /// A low estimate of the text in a token.
 const TOKEN_BYTES: usize = 3;
 
@@ -102,31 +104,48 @@ impl Prompt {
 
     /// A conversation that ends where the option begins.
     pub(super) fn chat(&self, input: &str, layout: Layout) -> Chat {
-        let opening = match self.kind {
-            QuestionKind::Choice => "This is a case of \"",
-            QuestionKind::Predicate | QuestionKind::Score => "The answer is \"",
+        let messages = match layout {
+            Layout::QuestionFirst => self.question_first(input),
+            Layout::InputFirst => self.input_first(input),
         };
-        let mut messages = Vec::new();
-        match layout {
-            Layout::QuestionFirst => {
-                messages.push(Message::new("system", self.question(!self.has_turns)));
-                for option in self.options.iter().filter(|_| self.has_turns) {
-                    let answer = format!("{opening}{}\".", option.answer);
-                    messages.push(Message::new("user", &option.description));
-                    messages.push(Message::new("assistant", answer));
-                }
-                messages.push(Message::new("user", input));
-            }
-            Layout::InputFirst => {
-                let question = self.question(true);
-                messages.push(Message::new("user", format!("Text: {input}\n\n{question}")));
-            }
-        }
-        messages.push(Message::new("assistant", opening));
         Chat {
             messages,
             ..Chat::default()
         }
+    }
+
+    /// The input is quoted in the answer's opening. That leaves the template's tokens in the cached
+    /// prefix, and about three tokens to compute after the input in place of twelve.
+    fn question_first(&self, input: &str) -> Vec<Message> {
+        let opening = |text: &str| format!("The text \"{text}\" is about \"");
+        let mut messages = Vec::new();
+        if self.has_turns {
+            messages.push(Message::new("system", self.question(false)));
+            for option in &self.options {
+                let answer = format!("{}{}\".", opening(&option.description), option.answer);
+                messages.extend([
+                    Message::new("user", NEXT),
+                    Message::new("assistant", answer),
+                ]);
+            }
+            messages.push(Message::new("user", NEXT));
+        } else {
+            messages.push(Message::new("user", self.question(true)));
+        }
+        messages.push(Message::new("assistant", opening(input)));
+        messages
+    }
+
+    fn input_first(&self, input: &str) -> Vec<Message> {
+        let opening = match self.kind {
+            QuestionKind::Choice => "This is a case of \"",
+            QuestionKind::Predicate | QuestionKind::Score => "The answer is \"",
+        };
+        let question = format!("Text: {input}\n\n{}", self.question(true));
+        vec![
+            Message::new("user", question),
+            Message::new("assistant", opening),
+        ]
     }
 
     fn question(&self, with_descriptions: bool) -> String {
