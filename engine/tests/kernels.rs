@@ -55,7 +55,7 @@ fn check_product(format: Format, columns: usize, bytes: &[u8], x: &[f32]) {
     let got = on_every_set(&what, |compute| {
         let matrix = pack(compute, format, columns, bytes).unwrap();
         let (mut operand, mut output) = (Operand::default(), vec![f32::NAN; tokens * rows]);
-        operand.fill(compute, x, &[&matrix], |_, _| ());
+        operand.fill(compute, x, &[&matrix]);
         compute.project(&[&matrix], &operand, &mut output, Combine::Replace);
         output
     });
@@ -116,7 +116,7 @@ fn products_have_the_same_bits_however_they_are_divided() {
             let (first, second) = (&first.unwrap(), &second.unwrap());
             let (mut operand, mut output) = (Operand::default(), vec![1.0; 3 * tokens * ROWS]);
             let (gated, added) = output.split_at_mut(tokens * ROWS);
-            operand.fill(compute, &x, &[first, second], |_, _| ());
+            operand.fill(compute, &x, &[first, second]);
             compute.project_activated((first, Some(second)), Activation::Silu, &operand, gated);
             compute.project(&[first, second], &operand, added, Combine::Add);
             Vec::from_iter(output.into_iter().map(f32::to_bits))
@@ -195,7 +195,7 @@ fn any_set_multiplies_mixed_formats_that_another_set_packed() {
             .map(|(format, bytes)| pack(&packer, *format, COLUMNS, bytes).unwrap());
         on_every_set(&format!("packed by {set}"), |compute| {
             let (mut operand, mut output) = (Operand::default(), vec![f32::NAN; TOKENS * 19 * 7]);
-            operand.fill(compute, &x, &matrices.each_ref(), |_, _| ());
+            operand.fill(compute, &x, &matrices.each_ref());
             compute.project(
                 &matrices.each_ref(),
                 &operand,

@@ -38,7 +38,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     )?;
     let (mut operand, mut output) = (Operand::default(), vec![0.0; tokens * rows]);
     let inputs = vec![1.0; tokens * columns];
-    operand.fill(&compute, &inputs, &[&matrix], |_, _| ());
+    operand.fill(&compute, &inputs, &[&matrix]);
     // The first product allocates the scratch memory.
     compute.project(&[&matrix], &operand, &mut output, Combine::Replace);
     trace_mark();

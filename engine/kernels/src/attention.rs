@@ -312,7 +312,7 @@ unsafe fn softmax<S: Floats>(scores: &mut [f32], seen: Range<usize>) -> f32 {
     unsafe {
         mask(scores, f32::NEG_INFINITY);
         let top = vector::largest::<S>(scores);
-        vector::map::<S>(scores, ExpBelow(top));
+        vector::map_interleaved::<S>(scores, ExpBelow(top));
         mask(scores, 0.0);
         vector::sum::<S>(scores, Same)
     }

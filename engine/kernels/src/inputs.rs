@@ -3,6 +3,7 @@
 //! Each token is quantized on its own, so its neighbours in a batch cannot change it.
 
 use crate::memory::Line;
+use crate::pool::Strided;
 use crate::simd::Floats;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,8 +13,6 @@ pub(crate) enum InputKind {
     Long,
     ShortPair,
     LongPair,
-    /// `Short`, widened for expanded Q8_0 weights.
-    Words,
 }
 
 pub(crate) trait InputBlock: Clone + Send {
@@ -81,27 +80,42 @@ impl InputBlock for LongBlock {
 }
 
 impl FloatBlock {
-    /// Copies up to 16 values, and pads a row's last block with zeros.
-    pub(crate) fn fill(&mut self, x: &[f32]) {
-        // A whole block is copied without a call.
-        self.0 = x.try_into().unwrap_or_else(|_| {
-            let mut padded = Self::ZERO.0;
-            padded[..x.len()].copy_from_slice(x);
-            padded
-        });
+    /// Copies a row, and pads its last block with zeros.
+    #[inline(always)]
+    pub(crate) fn fill(mut blocks: Strided<Self>, row: &[f32]) {
+        let (whole, rest) = row.as_chunks();
+        for (index, &values) in whole.iter().enumerate() {
+            blocks.at(index).0 = values;
+        }
+        if !rest.is_empty() {
+            *blocks.at(whole.len()) = Self::ZERO;
+            blocks.at(whole.len()).0[..rest.len()].copy_from_slice(rest);
+        }
     }
 }
 
 impl ShortBlock {
-    /// Takes 64 values, or 32 at the end of a row.
+    /// Quantizes a row. Each step passes over all of it, so that none waits for the step before.
     #[inline(always)]
-    pub(crate) unsafe fn fill<S: Floats>(&mut self, x: &[f32], wide: bool) {
-        let groups = x.as_chunks::<32>().0;
-        for (half, values) in self.values.as_chunks_mut::<32>().0.iter_mut().enumerate() {
-            let x = groups.get(half).unwrap_or(&[0.0; 32]);
+    pub(crate) unsafe fn fill<S: Floats>(mut blocks: Strided<Self>, row: &[f32], wide: bool) {
+        let groups = row.as_chunks::<32>().0;
+        if groups.len() % 2 == 1 {
+            *blocks.at(groups.len() / 2) = Self::ZERO;
+        }
+        for (index, x) in groups.iter().enumerate() {
             // SAFETY: the caller vouches for the instruction set.
-            self.scales[half] = unsafe { quantize::<S, 32>(x, values) };
-            self.negated_sums[half] = negated_sum(pair_sums(values), wide);
+            blocks.at(index / 2).scales[index % 2] = unsafe { largest_magnitude::<S, 32>(x) };
+        }
+        for (index, x) in groups.iter().enumerate() {
+            let (block, half) = (blocks.at(index / 2), index % 2);
+            let values = &mut block.values.as_chunks_mut().0[half];
+            // SAFETY: the caller vouches for the instruction set.
+            block.scales[half] = unsafe { quantize::<S, 32>(x, block.scales[half], values) };
+        }
+        for index in 0..groups.len() {
+            let (block, half) = (blocks.at(index / 2), index % 2);
+            let values = &block.values.as_chunks::<32>().0[half];
+            block.negated_sums[half] = negated_sum(pair_sums(values), wide);
         }
     }
 }
@@ -115,11 +129,24 @@ impl LongBlock {
         unsafe { both.as_ptr().cast::<u32>().read_unaligned() }
     }
 
+    /// Quantizes a row of whole blocks, in passes as [`ShortBlock::fill`] does.
     #[inline(always)]
-    pub(crate) unsafe fn fill<S: Floats>(&mut self, x: &[f32], wide: bool) {
-        let x = x.try_into().expect("K-quant rows are whole blocks");
-        // SAFETY: the caller vouches for the instruction set.
-        self.scale = unsafe { quantize::<S, 256>(x, &mut self.values) };
+    pub(crate) unsafe fn fill<S: Floats>(mut blocks: Strided<Self>, row: &[f32], wide: bool) {
+        for (index, x) in row.as_chunks().0.iter().enumerate() {
+            let block = blocks.at(index);
+            // SAFETY: the caller vouches for the instruction set.
+            unsafe {
+                block.scale =
+                    quantize::<S, 256>(x, largest_magnitude::<S, 256>(x), &mut block.values);
+            }
+        }
+        for index in 0..blocks.len() {
+            blocks.at(index).set_sums(wide);
+        }
+    }
+
+    #[inline(always)]
+    fn set_sums(&mut self, wide: bool) {
         self.sums = [0; 8];
         for (index, values) in self.values.as_chunks::<16>().0.iter().enumerate() {
             let sums = pair_sums(values);
@@ -188,16 +215,27 @@ pub(crate) fn group_values<const T: usize>(
     values
 }
 
-/// Rounds to multiples of the returned scale, within ±127.
 #[inline(always)]
-unsafe fn quantize<S: Floats, const N: usize>(x: &[f32; N], values: &mut [i8; N]) -> f32 {
+unsafe fn largest_magnitude<S: Floats, const N: usize>(x: &[f32; N]) -> f32 {
     // SAFETY: N is a multiple of every vector width; the caller vouches for the instruction set.
     unsafe {
         let mut largest = S::splat(0.0);
         for at in (0..N).step_by(S::LANES) {
             largest = S::max(largest, S::abs(S::load(x.as_ptr().add(at))));
         }
-        let largest = S::largest(largest);
+        S::largest(largest)
+    }
+}
+
+/// Rounds to multiples of the returned scale, so that the `largest` magnitude becomes 127.
+#[inline(always)]
+unsafe fn quantize<S: Floats, const N: usize>(
+    x: &[f32; N],
+    largest: f32,
+    values: &mut [i8; N],
+) -> f32 {
+    // SAFETY: N is a multiple of every vector width; the caller vouches for the instruction set.
+    unsafe {
         let inverse = 127.0 / largest;
         let inverse = S::splat(if inverse.is_finite() { inverse } else { 0.0 });
         for at in (0..N).step_by(S::LANES) {

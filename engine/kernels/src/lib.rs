@@ -32,12 +32,12 @@ mod pool;
 pub mod samples;
 mod self_check;
 mod sets;
+mod sign_table;
 mod simd;
 mod slab;
 mod technique;
 mod tile;
 mod vector;
-mod winograd;
 
 pub use compute::{Compute, Functions};
 pub use delta_rule::DeltaStep;

@@ -78,7 +78,7 @@ fn long_products(compute: &Compute, kernels: amx::Kernels) -> Result<Vec<u32>, E
         let matrix = pack(compute, format, columns, &weights)?;
         for tokens in [kernel.least_tokens, 64] {
             let x = random_values(rng, tokens * columns);
-            operand.fill(compute, &x, &[&matrix], |_, _| ());
+            operand.fill(compute, &x, &[&matrix]);
             let mut output = vec![0.0; tokens * ROWS];
             compute.project(&[&matrix], &operand, &mut output, Combine::Replace);
             results.extend(output.into_iter().map(f32::to_bits));
@@ -127,7 +127,7 @@ pub(crate) fn exercise(compute: &Compute) -> Result<Vec<u32>, Error> {
             COLUMNS,
             &random_weights(rng, format, ROWS * COLUMNS),
         )?;
-        operand.fill(compute, &x, &[&matrix], |functions, row| {
+        operand.fill_adjusted(compute, &x, &[&matrix], |functions, row| {
             functions.center(row);
             functions.normalize(row, &weights, 1e-5);
         });

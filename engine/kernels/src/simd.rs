@@ -62,6 +62,7 @@ pub(crate) trait Ints: Floats + Sized {
     unsafe fn store_int(to: *mut u32, value: Self::I);
     unsafe fn and(a: Self::I, b: Self::I) -> Self::I;
     unsafe fn or(a: Self::I, b: Self::I) -> Self::I;
+    unsafe fn xor(a: Self::I, b: Self::I) -> Self::I;
     unsafe fn subtract(a: Self::I, b: Self::I) -> Self::I;
     /// Replaces each byte, which is under 16, with that entry of `table`.
     unsafe fn look_up(table: &[u8; 16], a: Self::I) -> Self::I;

@@ -26,11 +26,12 @@ impl Model {
             states.len() / self.hidden_size() * head.rows(),
         );
         // Scaling the state is less work than scaling its logits.
-        work.operand.fill(compute, states, &[head], |_, state| {
-            if let Some(divisor) = self.config.logit_scale {
-                scale(state, 1.0 / divisor);
-            }
-        });
+        work.operand
+            .fill_adjusted(compute, states, &[head], |_, state| {
+                if let Some(divisor) = self.config.logit_scale {
+                    scale(state, 1.0 / divisor);
+                }
+            });
         match only {
             Some(tokens) => {
                 compute.project_rows(head, tokens.iter().copied(), &work.operand, logits)
@@ -61,7 +62,7 @@ impl Model {
 /// Multiplies one vector by a matrix.
 pub(super) fn product(compute: &Compute, matrix: &Matrix, x: &[f32]) -> Vec<f32> {
     let (mut operand, mut y) = (Operand::default(), vec![0.0; matrix.rows()]);
-    operand.fill(compute, x, &[matrix], |_, _| ());
+    operand.fill(compute, x, &[matrix]);
     compute.project(&[matrix], &operand, &mut y, Combine::Replace);
     y
 }

@@ -96,7 +96,7 @@ impl InputGate {
         for (gated, inputs) in gated.chunks_mut(len).zip(inputs) {
             multiply(gated, &inputs[layer * len..]);
         }
-        (work.operand).fill(compute, gated, &[&self.output], |_, _| ());
+        (work.operand).fill(compute, gated, &[&self.output]);
         step.add_product(&self.output, &self.norms);
     }
 }

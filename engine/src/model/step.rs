@@ -120,8 +120,11 @@ impl Step<'_> {
 
     /// Makes the states, after any `norm`, the operand for `matrices`.
     pub(super) fn read_states(&mut self, matrices: &[&Matrix], norm: Option<&Norm>) {
-        let work = &mut *self.work;
-        (work.operand).fill(self.compute, &work.states, matrices, applying(norm));
+        let (operand, states) = (&mut self.work.operand, &self.work.states);
+        match norm {
+            Some(_) => operand.fill_adjusted(self.compute, states, matrices, applying(norm)),
+            None => operand.fill(self.compute, states, matrices),
+        }
     }
 
     /// Multiplies the operand by a sublayer's last `matrix`, and adds that to the states.

@@ -35,7 +35,7 @@ pub(super) fn bytes(values: &[f32]) -> Vec<u8> {
 pub(super) fn dots(compute: &Compute, rows: &[f32], matrix: &Matrix) -> Vec<f32> {
     let mut operand = Operand::default();
     let mut products = vec![0.0; rows.len() / matrix.columns() * matrix.rows()];
-    operand.fill(compute, rows, &[matrix], |_, _| ());
+    operand.fill(compute, rows, &[matrix]);
     compute.project(&[matrix], &operand, &mut products, Combine::Replace);
     products
 }

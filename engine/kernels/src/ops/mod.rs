@@ -6,6 +6,7 @@ mod operand;
 mod output;
 mod project;
 mod strip;
+mod tiling;
 
 pub use attend::{AttentionPlan, HeadHooks, Heads, RowLayout, Scoring, Span};
 pub use operand::Operand;

@@ -2,16 +2,19 @@
 
 use std::ops::Range;
 
-use super::operand::{Operand, TileInputs};
-use crate::inputs::InputKind;
+use super::operand::Operand;
+use super::tiling::TileInputs;
 use crate::memory::Line;
 use crate::sets::amx;
 use crate::sets::table::Table;
 use crate::tile::{STRIP_PANELS, STRIP_ROWS, StripSums, Tile};
-use crate::{Matrix, Technique};
+use crate::{Matrix, Technique, sign_table};
 
 /// How many lines of each panel are expanded at a time. They must fit in the nearest caches.
 const EXPANDED_LINES: usize = 320;
+/// How many tokens' sums are finished together where there are no tiles. Meanwhile the next ones'
+/// destination is prefetched.
+const FINISHED_TOKENS: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Scratch {
@@ -69,6 +72,23 @@ impl Strip<'_> {
             return sums;
         }
         let sums = aligned(sums, tokens.end);
+        if let Some(kernels) = table.sign_table_for(self.matrix, tokens.len()) {
+            sums[tokens.clone()].fill([0.0; STRIP_ROWS]);
+            let product = sign_table::Product {
+                panels,
+                inputs: operand.signed_groups(tokens.start),
+                stride: operand.tokens(),
+                sums: &mut sums[tokens.clone()],
+            };
+            // SAFETY: the table is an available one, and `Operand::tiles` checked the inputs.
+            unsafe { (kernels.multiply)(product) };
+            for first in tokens.clone().step_by(FINISHED_TOKENS) {
+                let sums = &mut sums[first..tokens.end.min(first + FINISHED_TOKENS)];
+                add_bias(sums);
+                finish(first, sums);
+            }
+            return sums;
+        }
         let mut run = |kernel: unsafe fn(Tile),
                        panels: [&[Line]; STRIP_PANELS],
                        inputs: TileInputs,
@@ -113,8 +133,6 @@ impl Strip<'_> {
             );
         }
         if let Some(expansion) = expansion {
-            let kind = (expansion.widen).map_or(operand.kind(self.matrix), |_| InputKind::Words);
-            let tiles = operand.tiles_in(self.matrix, kind, tokens);
             let step = EXPANDED_LINES / expansion.expanded_lines;
             for first in (0..panels[0].len() / expansion.packed_lines).step_by(step) {
                 for (from, to) in panels.iter().zip(&mut *expanded) {

@@ -3,6 +3,7 @@
 //! A job ends when its tasks are done, not when every thread has shown up: the share of a thread
 //! that has no core is stolen by the others. Idle threads spin briefly, then sleep.
 
+mod disjoint;
 mod share;
 #[cfg(feature = "trace")]
 pub mod trace;
@@ -16,8 +17,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
-use std::{hint, io, mem, slice};
+use std::{hint, io, mem};
 
+pub(crate) use disjoint::{Disjoint, Strided};
 use share::Share;
 
 const SPINS_BEFORE_YIELD: u32 = 512;
@@ -283,43 +285,6 @@ impl Shared {
         if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(run_all)) {
             *self.panic.lock().unwrap_or_else(PoisonError::into_inner) = Some(payload);
         }
-    }
-}
-
-/// A mutable slice that tasks write in parts that do not overlap.
-pub(crate) struct Disjoint<'a, T> {
-    first: *mut T,
-    len: usize,
-    borrow: PhantomData<&'a mut [T]>,
-}
-
-// SAFETY: it only hands out `&mut [T]`, each part to one thread.
-unsafe impl<T: Send> Sync for Disjoint<'_, T> {}
-
-impl<'a, T> Disjoint<'a, T> {
-    pub(crate) fn new(items: &'a mut [T]) -> Self {
-        Self {
-            first: items.as_mut_ptr(),
-            len: items.len(),
-            borrow: PhantomData,
-        }
-    }
-
-    /// A pointer to the `len` items from `start`, for a task that writes only some of them.
-    pub(crate) fn pointer(&self, start: usize, len: usize) -> *mut T {
-        assert!(start <= self.len && len <= self.len - start);
-        self.first.wrapping_add(start)
-    }
-
-    /// The `len` items from `start`.
-    ///
-    /// # Safety
-    ///
-    /// No other live slice from this value overlaps the range.
-    #[expect(clippy::mut_from_ref, reason = "the caller vouches for exclusive use")]
-    pub(crate) unsafe fn slice(&self, start: usize, len: usize) -> &mut [T] {
-        // SAFETY: `pointer` checks the bounds, and the caller promises exclusive use.
-        unsafe { slice::from_raw_parts_mut(self.pointer(start, len), len) }
     }
 }
 

@@ -81,6 +81,7 @@ impl<const VNNI: bool> Ints for Avx2<VNNI> {
         fn store_int(to: *mut u32, value: __m256i) = _mm256_storeu_si256(to.cast(), value);
         fn and(a: __m256i, b: __m256i) -> __m256i = _mm256_and_si256(a, b);
         fn or(a: __m256i, b: __m256i) -> __m256i = _mm256_or_si256(a, b);
+        fn xor(a: __m256i, b: __m256i) -> __m256i = _mm256_xor_si256(a, b);
         fn subtract(a: __m256i, b: __m256i) -> __m256i = _mm256_sub_epi32(a, b);
         fn look_up(table: &[u8; 16], a: __m256i) -> __m256i =
             _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(table.as_ptr().cast())), a);

@@ -73,6 +73,7 @@ impl<const VNNI: bool> Ints for Avx512<VNNI> {
         fn store_int(to: *mut u32, value: __m512i) = _mm512_storeu_si512(to.cast(), value);
         fn and(a: __m512i, b: __m512i) -> __m512i = _mm512_and_si512(a, b);
         fn or(a: __m512i, b: __m512i) -> __m512i = _mm512_or_si512(a, b);
+        fn xor(a: __m512i, b: __m512i) -> __m512i = _mm512_xor_si512(a, b);
         fn subtract(a: __m512i, b: __m512i) -> __m512i = _mm512_sub_epi32(a, b);
         fn look_up(table: &[u8; 16], a: __m512i) -> __m512i =
             _mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(table.as_ptr().cast())), a);

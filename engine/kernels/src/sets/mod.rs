@@ -73,7 +73,7 @@ impl KernelSet {
             use std::is_x86_feature_detected as has;
             let avx2 = has!("avx2") && has!("fma") && has!("f16c");
             let avx512 =
-                has!("avx512f") && has!("avx512bw") && has!("avx512vl") && has!("avx512dq");
+                avx2 && has!("avx512f") && has!("avx512bw") && has!("avx512vl") && has!("avx512dq");
             match self {
                 Self::Avx2 if avx2 => return Some(&avx2::TABLE),
                 Self::AvxVnni if avx2 && has!("avxvnni") => return Some(&avx2::VNNI_TABLE),

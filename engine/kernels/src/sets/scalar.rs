@@ -11,5 +11,6 @@ pub(super) static TABLE: Table = Table {
     order: Order::Panel,
     tile: |format, _| with_layout!(format, L => tile::reference::<L>),
     expansion: |_| None,
+    sign_table: None,
     floats: float_kernels!(Scalar, [], wide: true, queries: [1 by 8, 2 by 8]),
 };

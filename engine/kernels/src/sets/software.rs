@@ -94,6 +94,7 @@ impl<const LANES: usize, const VNNI: bool> Ints for Software<LANES, VNNI> {
         fn load_int(from: *const u32) -> Self::I = *from.add(i) as i32;
         fn and(a: Self::I, b: Self::I) -> Self::I = a[i] & b[i];
         fn or(a: Self::I, b: Self::I) -> Self::I = a[i] | b[i];
+        fn xor(a: Self::I, b: Self::I) -> Self::I = a[i] ^ b[i];
         fn subtract(a: Self::I, b: Self::I) -> Self::I = a[i].wrapping_sub(b[i]);
         fn look_up(table: &[u8; 16], a: Self::I) -> Self::I =
             i32::from_le_bytes(a[i].to_le_bytes().map(|index| table[usize::from(index)]));
@@ -143,6 +144,11 @@ static TABLES: [Table; 3] = [
 
 #[test]
 fn the_kernels_are_exact_with_vnni_and_with_sixteen_lanes() {
+    #[cfg(target_arch = "x86_64")]
+    assert!(
+        is_x86_feature_detected!("avx2"),
+        "`split_signs` has no twin"
+    );
     let mut compute = Compute::new(1, Some(KernelSet::Scalar)).unwrap();
     let expected = self_check::exercise(&compute).unwrap();
     for (index, table) in TABLES.iter().enumerate() {

@@ -1,14 +1,15 @@
 //! The table of kernels that each instruction set compiles from the shared code.
 
-use crate::DeltaStep;
 use crate::attention::AttentionKernels;
 use crate::epilogue::Destination;
 use crate::formats::Format;
 use crate::formats::bands::Order;
 use crate::inputs::{FloatBlock, LongBlock, ShortBlock};
 use crate::memory::Line;
+use crate::pool::Strided;
+use crate::sign_table;
 use crate::tile::{StripSums, Tile};
-use crate::winograd::WordBlock;
+use crate::{DeltaStep, Matrix, Technique};
 
 /// One instruction set's compiled kernels.
 pub(crate) struct Table {
@@ -19,7 +20,21 @@ pub(crate) struct Table {
     /// The tile for a format and a number of tokens.
     pub tile: fn(Format, usize) -> unsafe fn(Tile),
     pub expansion: fn(Format) -> Option<Expansion>,
+    /// What takes the place of expansion for Q8_0, if integer products have only 16 bits.
+    pub sign_table: Option<sign_table::Kernels>,
     pub floats: FloatKernels,
+}
+
+impl Table {
+    /// The sign table's kernels, if they should multiply `matrix` by so many tokens.
+    pub(crate) fn sign_table_for(
+        &self,
+        matrix: &Matrix,
+        tokens: usize,
+    ) -> Option<sign_table::Kernels> {
+        let pays = matrix.format == Format::Q8_0 && tokens >= sign_table::LEAST_TOKENS;
+        (self.sign_table).filter(|_| pays && Technique::Expansion.is_on())
+    }
 }
 
 /// How a format's blocks are expanded to bytes, and the full tile kernel for expanded blocks.
@@ -29,18 +44,17 @@ pub(crate) struct Expansion {
     pub expanded_lines: usize,
     pub expand: unsafe fn(&[Line], &mut [Line]),
     pub tile: unsafe fn(Tile),
-    /// Makes the inputs of `tile`, if it does not read those of the packed tiles.
-    pub widen: Option<Widen>,
 }
 
-pub(crate) type Widen = unsafe fn(&[ShortBlock], &mut [WordBlock]);
+/// Converts a token's row of activations into its blocks.
+pub(crate) type Fill<B> = unsafe fn(Strided<B>, &[f32]);
 
 /// The kernels that do not depend on a weight format. Each is safe to call if the processor has the
 /// instruction set, except those of `attention`, which also need what their arguments state.
 pub(crate) struct FloatKernels {
-    pub fill_float: unsafe fn(&mut FloatBlock, &[f32]),
-    pub fill_short: unsafe fn(&mut ShortBlock, &[f32]),
-    pub fill_long: unsafe fn(&mut LongBlock, &[f32]),
+    pub fill_float: Fill<FloatBlock>,
+    pub fill_short: Fill<ShortBlock>,
+    pub fill_long: Fill<LongBlock>,
     pub add_bias: unsafe fn(&mut [StripSums], &StripSums),
     /// It also needs a destination that nobody else is using.
     pub store_sums: unsafe fn(&[StripSums], Destination),
@@ -57,15 +71,16 @@ pub(crate) struct FloatKernels {
     pub attention: AttentionKernels,
 }
 
-/// Compiles a call of shared kernel code with an instruction set switched on.
+/// Compiles a call of shared kernel code with an instruction set switched on. Profilers show `name`.
 macro_rules! entry {
-    ([$($features:literal)?] |$($arg:ident: $type:ty),*| $(-> $result:ty)? $body:block) => {{
+    ($name:ident, [$($features:literal)?] |$($arg:ident: $type:ty),*| $(-> $result:ty)? $body:block) => {{
         $(#[target_feature(enable = $features)])?
-        unsafe fn entry($($arg: $type),*) $(-> $result)? {
+        #[allow(unused_unsafe, reason = "some kernels are safe code")]
+        unsafe fn $name($($arg: $type),*) $(-> $result)? {
             // SAFETY: the caller found this in the table of a set that the processor has.
             unsafe { $body }
         }
-        entry
+        $name
     }};
 }
 pub(super) use entry;
@@ -74,6 +89,7 @@ macro_rules! float_kernels {
     ($simd:ty, $features:tt, wide: $wide:expr, queries: [$($queries:literal by $vectors:literal),*]) => {{
         use $crate::attention::{self, AttentionKernels, Numbers, Product, ProductKernels, Weigh};
         use $crate::inputs::{FloatBlock, LongBlock, ShortBlock};
+        use $crate::pool::Strided;
         use $crate::sets::table::{FloatKernels, entry, float_kernels};
         use $crate::epilogue::{self, Destination};
         use $crate::tile::StripSums;
@@ -81,27 +97,31 @@ macro_rules! float_kernels {
 
         const FULL_TILE: (usize, usize) = *[$(($queries, $vectors)),*].last().unwrap();
         FloatKernels {
-            fill_float: FloatBlock::fill,
-            fill_short: entry!($features |to: &mut ShortBlock, x: &[f32]| { to.fill::<$simd>(x, $wide) }),
-            fill_long: entry!($features |to: &mut LongBlock, x: &[f32]| { to.fill::<$simd>(x, $wide) }),
-            add_bias: entry!($features |sums: &mut [StripSums], bias: &StripSums| {
+            fill_float: entry!(fill_float, $features |to: Strided<FloatBlock>, x: &[f32]| { FloatBlock::fill(to, x) }),
+            fill_short: entry!(fill_short, $features |to: Strided<ShortBlock>, x: &[f32]| {
+                ShortBlock::fill::<$simd>(to, x, $wide)
+            }),
+            fill_long: entry!(fill_long, $features |to: Strided<LongBlock>, x: &[f32]| {
+                LongBlock::fill::<$simd>(to, x, $wide)
+            }),
+            add_bias: entry!(add_bias, $features |sums: &mut [StripSums], bias: &StripSums| {
                 epilogue::add_bias::<$simd>(sums, bias)
             }),
-            store_sums: entry!($features |sums: &[StripSums], to: Destination| { epilogue::store::<$simd>(sums, to) }),
-            normalize: entry!($features |x: &mut [f32], weights: &[f32], epsilon: f32| {
+            store_sums: entry!(store_sums, $features |sums: &[StripSums], to: Destination| { epilogue::store::<$simd>(sums, to) }),
+            normalize: entry!(normalize, $features |x: &mut [f32], weights: &[f32], epsilon: f32| {
                 vector::normalize::<$simd>(x, weights, epsilon)
             }),
-            center: entry!($features |x: &mut [f32]| { vector::center::<$simd>(x) }),
-            silu: entry!($features |x: &mut [f32]| { vector::map_interleaved::<$simd>(x, vector::Silu) }),
-            gelu: entry!($features |x: &mut [f32]| { vector::map_interleaved::<$simd>(x, vector::Gelu) }),
-            gelu_tanh: entry!($features |x: &mut [f32]| { vector::map_interleaved::<$simd>(x, vector::GeluTanh) }),
-            sigmoid: entry!($features |x: &mut [f32]| { vector::map::<$simd>(x, vector::Sigmoid) }),
-            delta_rule: entry!($features |state: &mut [f32], step: &$crate::DeltaStep, output: &mut [f32]| {
+            center: entry!(center, $features |x: &mut [f32]| { vector::center::<$simd>(x) }),
+            silu: entry!(silu, $features |x: &mut [f32]| { vector::map_interleaved::<$simd>(x, vector::Silu) }),
+            gelu: entry!(gelu, $features |x: &mut [f32]| { vector::map_interleaved::<$simd>(x, vector::Gelu) }),
+            gelu_tanh: entry!(gelu_tanh, $features |x: &mut [f32]| { vector::map_interleaved::<$simd>(x, vector::GeluTanh) }),
+            sigmoid: entry!(sigmoid, $features |x: &mut [f32]| { vector::map::<$simd>(x, vector::Sigmoid) }),
+            delta_rule: entry!(delta_rule, $features |state: &mut [f32], step: &$crate::DeltaStep, output: &mut [f32]| {
                 $crate::delta_rule::apply::<$simd>(state, step, output)
             }),
-            softcap: entry!($features |x: &mut [f32], cap: f32| { vector::map::<$simd>(x, vector::Softcap(cap)) }),
-            log_sum_exp: entry!($features |x: &[f32]| -> f32 { vector::log_sum_exp::<$simd>(x) }),
-            to_f16: entry!($features |x: &[f32], to: &mut [u16]| { vector::to_f16::<$simd>(x, to) }),
+            softcap: entry!(softcap, $features |x: &mut [f32], cap: f32| { vector::map::<$simd>(x, vector::Softcap(cap)) }),
+            log_sum_exp: entry!(log_sum_exp, $features |x: &[f32]| -> f32 { vector::log_sum_exp::<$simd>(x) }),
+            to_f16: entry!(to_f16, $features |x: &[f32], to: &mut [u16]| { vector::to_f16::<$simd>(x, to) }),
             attention: AttentionKernels {
                 tiles: &[$([
                     float_kernels!(@products $simd, $features, u16, $queries, $vectors),
@@ -109,23 +129,23 @@ macro_rules! float_kernels {
                 ]),*],
                 expanded: float_kernels!(@products $simd, $features, f32, FULL_TILE.0, FULL_TILE.1),
                 expand: [
-                    entry!($features |numbers: Numbers| { attention::expand::<$simd, u16>(numbers) }),
-                    entry!($features |numbers: Numbers| { attention::expand::<$simd, i8>(numbers) }),
+                    entry!(expand_pages, $features |numbers: Numbers| { attention::expand::<$simd, u16>(numbers) }),
+                    entry!(expand_pages, $features |numbers: Numbers| { attention::expand::<$simd, i8>(numbers) }),
                 ],
                 weigh: [
-                    entry!($features |task: Weigh| -> f32 { attention::weigh::<$simd, u16>(task) }),
-                    entry!($features |task: Weigh| -> f32 { attention::weigh::<$simd, i8>(task) }),
+                    entry!(weigh, $features |task: Weigh| -> f32 { attention::weigh::<$simd, u16>(task) }),
+                    entry!(weigh, $features |task: Weigh| -> f32 { attention::weigh::<$simd, i8>(task) }),
                 ],
-                divide: entry!($features |x: &[f32], by: f32, to: &mut [f32]| { attention::divide(x, by, to) }),
+                divide: entry!(divide, $features |x: &[f32], by: f32, to: &mut [f32]| { attention::divide(x, by, to) }),
             },
         }
     }};
     (@products $simd:ty, $features:tt, $element:ty, $queries:expr, $vectors:expr) => {
         ProductKernels {
-            score: entry!($features |task: &Product| {
+            score: entry!(score, $features |task: &Product| {
                 attention::score::<$simd, $element, { $queries }, { $vectors }>(task)
             }),
-            mix: entry!($features |task: &Product| {
+            mix: entry!(mix, $features |task: &Product| {
                 attention::mix::<$simd, $element, { $queries }, { $vectors }>(task)
             }),
         }
@@ -172,30 +192,6 @@ macro_rules! table {
                 expanded_lines: L::EXPANDED_LINES,
                 expand: expand::<L>,
                 tile: multiply::<L, { FULL.1 }, { FULL.0 }, true>,
-                widen: None,
-            })
-        }
-        fn by_winograd() -> Option<Expansion> {
-            use $crate::inputs::ShortBlock;
-            use $crate::sets::table::entry;
-            use $crate::winograd::{self, WordBlock};
-
-            if const { <$simd as Ints>::WIDE } {
-                return None;
-            }
-            Some(Expansion {
-                least_tokens: winograd::LEAST_TOKENS,
-                packed_lines: winograd::PACKED_LINES,
-                expanded_lines: winograd::EXPANDED_LINES,
-                expand: entry!([$($features)?] |from: &[Line], to: &mut [Line]| {
-                    winograd::expand::<$simd>(from, to)
-                }),
-                tile: entry!([$($features)?] |tile: Tile| {
-                    winograd::multiply::<$simd, { FULL.1 }, { FULL.0 }>(tile)
-                }),
-                widen: Some(entry!([$($features)?] |from: &[ShortBlock], to: &mut [WordBlock]| {
-                    winograd::widen::<$simd>(from, to)
-                })),
             })
         }
         Table {
@@ -211,11 +207,26 @@ macro_rules! table {
                 $(if const { L::HAS_BANDS } {
                     return $bands::expansion(format);
                 })?
-                match format {
-                    $crate::Format::Q8_0 => by_winograd(),
-                    _ => expansion::<L>(),
-                }
+                expansion::<L>()
             }),
+            #[cfg(not(target_arch = "x86_64"))]
+            sign_table: None,
+            #[cfg(target_arch = "x86_64")]
+            sign_table: {
+                use $crate::sets::table::entry;
+                use $crate::sign_table::{self, Kernels, Product};
+
+                const VECTORS: usize = tile::STRIP_ROWS / <$simd as Floats>::LANES;
+                match <$simd as Ints>::WIDE {
+                    true => None,
+                    false => Some(Kernels {
+                        split_signs: sign_table::split_signs,
+                        multiply: entry!(by_sign_table, [$($features)?] |product: Product| {
+                            sign_table::multiply::<$simd, VECTORS>(product)
+                        }),
+                    }),
+                }
+            },
             floats: $crate::sets::table::float_kernels!(
                 $simd, [$($features)?], wide: <$simd as Ints>::WIDE, queries: $queries
             ),

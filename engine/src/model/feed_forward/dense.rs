@@ -58,7 +58,7 @@ impl Dense {
     /// Makes what `activate` left the operand of the last projection.
     pub(super) fn read_activations(&self, step: &mut Step) {
         let (len, work) = (step.rows() * self.up.rows(), &mut *step.work);
-        (work.operand).fill(step.compute, &work.hidden[..len], &[&self.down], |_, _| ());
+        (work.operand).fill(step.compute, &work.hidden[..len], &[&self.down]);
     }
 
     /// Projects what `activate` left, and adds that to the states.

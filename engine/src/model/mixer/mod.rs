@@ -175,7 +175,7 @@ impl Mixer {
     /// Projects what `mix` left, and adds that to the states.
     pub(super) fn add(&self, step: &mut Step, norms: &SublayerNorms) {
         let (len, work) = (step.rows() * self.output.columns(), &mut *step.work);
-        (work.operand).fill(step.compute, &work.mixed[..len], &[&self.output], |_, _| ());
+        (work.operand).fill(step.compute, &work.mixed[..len], &[&self.output]);
         step.add_product(&self.output, norms);
     }
 }

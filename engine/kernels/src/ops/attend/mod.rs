@@ -1,7 +1,8 @@
 //! Attending over the cache.
 //!
-//! Tasks are ordered head by head. A thread so keeps a head's pages in its own cache, and a prefix
-//! that several sequences share comes from memory once.
+//! A decoder's tasks are ordered head by head. A thread so keeps a head's pages in its own cache, and
+//! a prefix that several sequences share comes from memory once. An encoder has no earlier pages, so
+//! its tasks go text by text, and read the rows of projections from end to end.
 
 mod block;
 mod plan;
@@ -178,7 +179,7 @@ impl Layer<'_> {
         }
         pool.note_traffic(|| plan.bytes_read());
         pool.run(self.store.shape.heads * plan.blocks.len(), |task| {
-            let (head, block) = (task / plan.blocks.len(), task % plan.blocks.len());
+            let (head, block) = self.head_and_part(task, plan.blocks.len());
             let block = self.block(head, &plan.blocks[block]);
             if plan.blocks_store {
                 for queries in block.queries.chunk_by(|a, b| std::ptr::eq(a.span, b.span)) {
@@ -190,6 +191,15 @@ impl Layer<'_> {
             // SAFETY: each block of each head comes once, and no other task writes what it reads.
             unsafe { block.attend() };
         });
+    }
+
+    /// The KV head of a task, and which of that head's `parts` it is.
+    fn head_and_part(&self, task: usize, parts: usize) -> (usize, usize) {
+        let heads = self.store.shape.heads;
+        match self.heads.causal {
+            true => (task / parts, task % parts),
+            false => (task % heads, task / heads),
+        }
     }
 
     /// One head of a row. Query heads come first, then key heads, then value heads.

@@ -19,10 +19,11 @@ impl Layer<'_> {
     pub(super) fn store_all(&self, pool: &Pool) {
         let (kv_heads, parts) = (self.store.shape.heads, &self.plan.stored);
         let store = |task: usize| {
-            let (span, positions) = &parts[task % parts.len()];
+            let (head, part) = self.head_and_part(task, parts.len());
+            let (span, positions) = &parts[part];
             // SAFETY: the plan checked that no two parts have the same page, and each head of a part
             // comes once.
-            unsafe { self.store_head(task / parts.len(), span, positions.clone()) };
+            unsafe { self.store_head(head, span, positions.clone()) };
         };
         let tokens: usize = parts.iter().map(|(_, positions)| positions.len()).sum();
         match kv_heads * tokens {

@@ -153,7 +153,7 @@ fn check(threads: usize, format: Format, columns: usize, weights: &[u8], x: &[f3
         let mut operand = Operand::default();
         let mut output = vec![f32::NAN; 2 * x.len() / columns * matrix.rows()];
         let (plain, gated) = output.split_at_mut(x.len() / columns * matrix.rows());
-        operand.fill(compute, x, &[&matrix], |_, _| ());
+        operand.fill(compute, x, &[&matrix]);
         compute.project(&[&matrix], &operand, plain, Combine::Replace);
         compute.project_activated((&matrix, Some(&matrix)), Activation::Silu, &operand, gated);
         output.into_iter().map(f32::to_bits).collect::<Vec<_>>()
@@ -248,7 +248,7 @@ fn one_operand_serves_matrices_with_and_without_amx_step_after_step() {
         let mut outputs = [(); 2].map(|()| vec![f32::NAN; tokens * 128]);
         for (index, compute) in [&reference, &twin].into_iter().enumerate() {
             let (matrices, operand) = (matrices.each_ref(), &mut operands[index]);
-            operand.fill(compute, &x, &matrices, |_, _| ());
+            operand.fill(compute, &x, &matrices);
             compute.project(&matrices, operand, &mut outputs[index], Combine::Replace);
         }
         assert!(outputs[0] == outputs[1], "{tokens} tokens");

@@ -150,6 +150,7 @@ impl<const LEVEL: u8> Ints for Neon<LEVEL> {
         fn store_int(to: *mut u32, value: int32x4_t) = vst1q_s32(to.cast(), value);
         fn and(a: int32x4_t, b: int32x4_t) -> int32x4_t = vandq_s32(a, b);
         fn or(a: int32x4_t, b: int32x4_t) -> int32x4_t = vorrq_s32(a, b);
+        fn xor(a: int32x4_t, b: int32x4_t) -> int32x4_t = veorq_s32(a, b);
         fn subtract(a: int32x4_t, b: int32x4_t) -> int32x4_t = vsubq_s32(a, b);
         fn look_up(table: &[u8; 16], a: int32x4_t) -> int32x4_t =
             vreinterpretq_s32_u8(vqtbl1q_u8(vld1q_u8(table.as_ptr()), vreinterpretq_u8_s32(a)));

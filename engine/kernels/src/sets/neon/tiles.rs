@@ -138,7 +138,6 @@ macro_rules! band_kernels {
                         expanded_lines: Band::<B, true>::VECTORS,
                         expand: expand::<$full, B>,
                         tile: multiply::<$full, B, true, 1, BAND_TOKENS>,
-                        widen: None,
                     })
                 })
             }

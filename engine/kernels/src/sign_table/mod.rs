@@ -1,0 +1,166 @@
+//! Q8_0 times many tokens, on x86 processors without VNNI.
+//!
+//! Their byte product, `vpmaddubsw`, takes one unsigned factor and sums into 16 bits. It is exact
+//! if that factor is an input's magnitude and the input's sign has been moved to the weight. Moving
+//! signs for each token would cost as much as the product. So each quad of weights is written once
+//! to a table, under all 16 patterns of signs, and each token reads the pattern that it needs.
+//!
+//! The table holds `!w`, which is `-w - 1`, because no byte is the negation of -128. Each group of
+//! inputs carries the correction for that. The float steps are those of the packed tile.
+#![cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "it is x86's"))]
+
+#[cfg(target_arch = "x86_64")]
+mod split;
+
+#[cfg(target_arch = "x86_64")]
+pub(crate) use split::split_signs;
+
+use crate::formats::{Layout, Uniform};
+use crate::inputs::ShortBlock;
+use crate::memory::Line;
+use crate::panel::{PANEL_ROWS, Rows};
+use crate::pool::Strided;
+use crate::simd::{Ints, unroll};
+use crate::tile::{STRIP_PANELS, StripSums, prefetch_distance};
+
+/// The fewest tokens that repay writing the table.
+pub(crate) const LEAST_TOKENS: usize = 16;
+const QUADS: usize = 8;
+const PATTERNS: usize = 16;
+const BLOCK_LINES: usize = <Uniform<8> as Layout>::LINES;
+/// Multiplying by this adds a lane's two 16-bit halves.
+const ONES: u32 = 0x0001_0001;
+
+/// The bits to flip in a packed quad, for each pattern. Packed weights are offset by 128, so flipping
+/// a byte's top bit makes it signed, and flipping the other seven gives its complement.
+const FLIPS: [u32; PATTERNS] = {
+    let (mut flips, mut at) = ([0; PATTERNS], 0);
+    while at < 4 * PATTERNS {
+        let (pattern, byte) = (at / 4, at % 4);
+        flips[pattern] |= [0x80, 0x7f][pattern >> byte & 1] << (8 * byte);
+        at += 1;
+    }
+    flips
+};
+
+/// A quad of a strip's signed weights, under one pattern of signs.
+type Entry = [Line; STRIP_PANELS];
+/// One group of a strip. At 16 KiB, it stays in the L1 cache while the tokens pass.
+type Table = [[Entry; PATTERNS]; QUADS];
+
+/// 32 quantized activations, with their quads in the order in which they are multiplied.
+#[derive(Clone, Default)]
+#[repr(C, align(64))]
+pub(crate) struct SignedGroup {
+    magnitudes: [u32; QUADS],
+    /// Where each quad's entry is in the table, in bytes.
+    offsets: [u16; QUADS],
+    /// The sum of the negative values' magnitudes.
+    correction: u32,
+    scale: f32,
+    /// Whether each two quads can share a 16-bit sum, whatever the weights.
+    is_paired: bool,
+}
+
+/// One instruction set's kernels.
+#[derive(Clone, Copy)]
+pub(crate) struct Kernels {
+    pub split_signs: unsafe fn(Strided<ShortBlock>, Strided<SignedGroup>),
+    pub multiply: unsafe fn(Product),
+}
+
+/// The arguments of [`multiply`].
+pub(crate) struct Product<'a> {
+    /// A strip of packed Q8_0 weights.
+    pub panels: [&'a [Line]; STRIP_PANELS],
+    /// The first group of each token, then `stride` further on the second, and so on.
+    pub inputs: &'a [SignedGroup],
+    pub stride: usize,
+    /// Each token's sums, to which the products are added.
+    pub sums: &'a mut [StripSums],
+}
+
+/// Multiplies a strip, which is `R` vectors of rows, by all the tokens, one group at a time.
+#[inline(always)]
+pub(crate) unsafe fn multiply<S: Ints, const R: usize>(product: Product) {
+    let mut table = std::mem::MaybeUninit::<Table>::uninit();
+    let table = table.as_mut_ptr();
+    for group in 0..product.panels[0].len() / BLOCK_LINES * 2 {
+        let rows: [Rows; R] = std::array::from_fn(|r| Rows {
+            block: product.panels[r * S::LANES / PANEL_ROWS].as_ptr(),
+            lane: r * S::LANES % PANEL_ROWS,
+            ahead: prefetch_distance(),
+        });
+        let inputs = &product.inputs[group * product.stride..][..product.sums.len()];
+        // SAFETY: the group is within the panels, the table is written before it is read, a sum's
+        // vectors make up a strip, and the caller vouches for the instruction set.
+        unsafe {
+            let rows = rows.map(|rows| rows.skip(group / 2 * BLOCK_LINES));
+            let mut scales = [S::splat(0.0); R];
+            for r in 0..R {
+                scales[r] = S::load_f16(rows[r].element(group % 2));
+                rows[r].skip(group % 2 * QUADS).prefetch::<S>(QUADS + 1);
+            }
+            write_table::<S, R>(rows.map(|rows| rows.skip(1 + group % 2 * QUADS)), table);
+            for (input, sums) in inputs.iter().zip(&mut *product.sums) {
+                let dots = match input.is_paired {
+                    true => dot::<S, R, 2>(table, input),
+                    false => dot::<S, R, 1>(table, input),
+                };
+                let scale = S::splat(input.scale);
+                for r in 0..R {
+                    let sums = sums.as_mut_ptr().add(r * S::LANES);
+                    let scales = S::mul(scales[r], scale);
+                    S::store(sums, S::fma(S::to_float(dots[r]), scales, S::load(sums)));
+                }
+            }
+        }
+    }
+}
+
+/// Fills the table from a packed `group`.
+#[inline(always)]
+unsafe fn write_table<S: Ints, const R: usize>(group: [Rows; R], table: *mut Table) {
+    for quad in 0..QUADS {
+        // SAFETY: the caller vouches for the instruction set, the group and the table.
+        unsafe {
+            let mut weights = [S::splat_int(0); R];
+            for r in 0..R {
+                weights[r] = group[r].line::<S>(quad);
+            }
+            for pattern in 0..PATTERNS {
+                let flips = S::splat_int(FLIPS[pattern]);
+                let entry = (&raw mut (*table)[quad][pattern]).cast::<u32>();
+                for r in 0..R {
+                    S::store_int(entry.add(r * S::LANES), S::xor(weights[r], flips));
+                }
+            }
+        }
+    }
+}
+
+/// One token's exact sums for the table's group. It widens them to 32 bits every `RUN` quads.
+#[inline(always)]
+unsafe fn dot<S: Ints, const R: usize, const RUN: usize>(
+    table: *const Table,
+    input: &SignedGroup,
+) -> [S::I; R] {
+    // SAFETY: each offset is that of an entry, and the caller vouches for the instruction set.
+    unsafe {
+        let mut totals = [S::splat_int(input.correction); R];
+        unroll!(first in [0, 1, 2, 3, 4, 5, 6, 7] {
+            if first.is_multiple_of(RUN) {
+                for r in 0..R {
+                    let mut run = S::splat_int(0);
+                    for at in first..first + RUN {
+                        let entry = table.byte_add(input.offsets[at].into()).cast::<u32>();
+                        let weights = S::load_int(entry.add(r * S::LANES));
+                        run = S::dot(run, S::splat_int(input.magnitudes[at]), weights);
+                    }
+                    totals[r] = S::in_order(S::dot_halves(totals[r], run, ONES));
+                }
+            }
+        });
+        totals
+    }
+}
