@@ -5,7 +5,9 @@ use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::SeedableRng;
 
 use drover_engine::gguf::TensorType;
-use drover_kernels::samples::{pack, random_values, random_weights};
+use drover_kernels::samples::{
+    extreme_weights, pack, random_values, random_weights, values_of_every_magnitude,
+};
 use drover_kernels::*;
 
 /// Runs `work` on every set, and returns the result on which they all agree.
@@ -93,7 +95,11 @@ fn products_are_exact_for_every_format_and_token_count() {
             .filter(|&n| !is_shared || n == 9)
         {
             let mut x = random_values(rng, tokens * columns);
-            x.iter_mut().for_each(|x| *x = (*x * 127.0).round());
+            // Kernels take shorter ways with small values, as real activations mostly are.
+            for (index, part) in x.chunks_mut(160).enumerate() {
+                let largest = if index % 5 == 0 { 127.0 } else { 60.0 };
+                part.iter_mut().for_each(|x| *x = (*x * largest).round());
+            }
             x.iter_mut()
                 .step_by(32)
                 .for_each(|x| *x = 127f32.copysign(*x));
@@ -132,32 +138,8 @@ fn sixteen_bit_sums_do_not_overflow_at_the_extremes() {
         .into_iter()
         .filter(|format| format.block().0 > 1)
     {
-        let (floats, scales) = match format {
-            Format::Q6K => (208..210, 192..208),
-            Format::Q3K => (108..110, 96..108),
-            Format::Q2K => (80..84, 0..16),
-            Format::IQ4XS => (0..2, 2..8),
-            Format::IQ1M => (55..56, 48..55),
-            Format::MXFP4 => (0..1, 0..0),
-            Format::Q4K | Format::Q5K | Format::Q4_1 | Format::Q5_1 => (0..4, 0..0),
-            _ => (0..2, 0..0),
-        };
-        let mut bytes = random_weights(rng, format, 16 * 256);
-        let extremes = [0x00, 0x7f, 0x80, 0xff];
-        let fills = extremes.map(|quant| extremes.map(|scale| [quant, scale]));
-        let fills = fills.as_flattened();
-        for (block, [quant, scale]) in bytes.chunks_mut(format.block().1).zip(fills.iter().cycle())
-        {
-            for at in (0..block.len()).filter(|at| !floats.contains(at)) {
-                block[at] = if scales.contains(&at) { *scale } else { *quant };
-            }
-        }
-        check_product(
-            format,
-            256,
-            &bytes,
-            &[[127.0; 256], [-127.0; 256]].as_flattened().repeat(17),
-        );
+        let bytes = extreme_weights(rng, format);
+        check_product(format, 256, &bytes, &values_of_every_magnitude());
     }
 }
 

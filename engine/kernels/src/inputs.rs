@@ -44,10 +44,14 @@ pub(crate) struct LongBlock {
     pub values: [i8; 256],
     /// The [`negated_sum`] of each 16 values.
     pub negated_sums: [u32; 16],
+    /// The same times 32, which is Q6_K's offset, so that its tiles need not shift them.
+    pub negated_sums_by_32: [u32; 16],
     /// The sum of each 32 values.
     pub sums: [i16; 8],
     /// The sum of all the values, negated.
     pub negated_total: i32,
+    /// The largest sum of the magnitudes of 16 values, or `u16::MAX` where short runs gain nothing.
+    pub peak: u16,
     pub scale: f32,
 }
 
@@ -73,8 +77,10 @@ impl InputBlock for LongBlock {
     const ZERO: Self = Self {
         values: [0; 256],
         negated_sums: [0; 16],
+        negated_sums_by_32: [0; 16],
         sums: [0; 8],
         negated_total: 0,
+        peak: 0,
         scale: 0.0,
     };
 }
@@ -131,7 +137,12 @@ impl LongBlock {
 
     /// Quantizes a row of whole blocks, in passes as [`ShortBlock::fill`] does.
     #[inline(always)]
-    pub(crate) unsafe fn fill<S: Floats>(mut blocks: Strided<Self>, row: &[f32], wide: bool) {
+    pub(crate) unsafe fn fill<S: Floats>(
+        mut blocks: Strided<Self>,
+        row: &[f32],
+        wide: bool,
+        short_runs: bool,
+    ) {
         for (index, x) in row.as_chunks().0.iter().enumerate() {
             let block = blocks.at(index);
             // SAFETY: the caller vouches for the instruction set.
@@ -141,7 +152,13 @@ impl LongBlock {
             }
         }
         for index in 0..blocks.len() {
-            blocks.at(index).set_sums(wide);
+            let block = blocks.at(index);
+            block.set_sums(wide);
+            block.peak = if short_runs {
+                peak(&block.values)
+            } else {
+                u16::MAX
+            };
         }
     }
 
@@ -151,6 +168,7 @@ impl LongBlock {
         for (index, values) in self.values.as_chunks::<16>().0.iter().enumerate() {
             let sums = pair_sums(values);
             self.negated_sums[index] = negated_sum(sums, wide);
+            self.negated_sums_by_32[index] = negated_sum([32 * sums[0], 32 * sums[1]], wide);
             self.sums[index / 2] += (sums[0] + sums[1]) as i16;
         }
         self.negated_total = self.sums.iter().map(|&sum| -i32::from(sum)).sum();
@@ -202,6 +220,14 @@ fn copy_values(values: &[i8], lines: &mut [Line]) {
     }
 }
 
+/// Whether every run of so many `columns` fits in 16 signed bits, with weights of at most this
+/// `magnitude`. Real activations are mostly far smaller than their block's largest, so it usually does.
+#[inline(always)]
+pub(crate) fn runs_are_short(inputs: &[LongBlock], columns: usize, magnitude: usize) -> bool {
+    let most = i16::MAX as usize / (columns / 16 * magnitude);
+    inputs.iter().all(|input| usize::from(input.peak) <= most)
+}
+
 /// Where each token's values for a block's `index`th 32 columns begin.
 #[inline(always)]
 pub(crate) fn group_values<const T: usize>(
@@ -246,6 +272,21 @@ unsafe fn quantize<S: Floats, const N: usize>(
         }
         largest / 127.0
     }
+}
+
+/// See [`LongBlock::peak`].
+#[inline(always)]
+fn peak(values: &[i8; 256]) -> u16 {
+    let mut magnitudes = [0; 256];
+    for at in 0..256 {
+        magnitudes[at] = values[at].wrapping_abs();
+    }
+    let mut peak = 0;
+    for part in magnitudes.as_chunks::<16>().0 {
+        let [first, last] = pair_sums(part);
+        peak = peak.max(first + last);
+    }
+    peak as u16
 }
 
 /// The sums of the first two and of the last two of every four values.

@@ -46,6 +46,40 @@ pub fn random_weights(rng: &mut ChaCha8Rng, format: Format, len: usize) -> Vec<u
     bytes
 }
 
+/// A quantized matrix of 16 rows by 256 columns, whose integers are as large and as small as can be.
+pub fn extreme_weights(rng: &mut ChaCha8Rng, format: Format) -> Vec<u8> {
+    let (floats, scales) = match format {
+        Format::Q6K => (208..210, 192..208),
+        Format::Q3K => (108..110, 96..108),
+        Format::Q2K => (80..84, 0..16),
+        Format::IQ4XS => (0..2, 2..8),
+        Format::IQ1M => (55..56, 48..55),
+        Format::MXFP4 => (0..1, 0..0),
+        Format::Q4K | Format::Q5K | Format::Q4_1 | Format::Q5_1 => (0..4, 0..0),
+        _ => (0..2, 0..0),
+    };
+    let mut bytes = random_weights(rng, format, 16 * 256);
+    let extremes = [0x00, 0x7f, 0x80, 0xff];
+    let fills = extremes.map(|quant| extremes.map(|scale| [quant, scale]));
+    let fills = fills.as_flattened();
+    for (block, [quant, scale]) in bytes.chunks_mut(format.block().1).zip(fills.iter().cycle()) {
+        for at in (0..block.len()).filter(|at| !floats.contains(at)) {
+            block[at] = if scales.contains(&at) { *scale } else { *quant };
+        }
+    }
+    bytes
+}
+
+/// Rows of 256 whole numbers, with a row of each sign for every magnitude. One value in 32 is ±127,
+/// so quantizing changes none. The rows pass each limit up to which a kernel sums in 16 bits.
+pub fn values_of_every_magnitude() -> Vec<f32> {
+    let row = |value: i8| {
+        let largest = 127f32.copysign(value.into());
+        (0..256).map(move |at| if at % 32 == 0 { largest } else { value.into() })
+    };
+    (-127..=127).flat_map(row).collect()
+}
+
 /// Packs `bytes` into a matrix that has memory of its own.
 pub fn pack(
     compute: &Compute,

@@ -80,6 +80,43 @@ pub(crate) trait Ints: Floats + Sized {
     /// Adds the products of the signed 16-bit halves of each lane and of `pair` to `total`.
     unsafe fn dot_halves(total: Self::I, a: Self::I, pair: u32) -> Self::I;
 
+    /// Whether `add_scaled_short` is faster than `add_scaled` on this processor.
+    #[inline(always)]
+    fn short_runs_pay() -> bool {
+        false
+    }
+
+    /// `add_scaled` for a run that fits in 16 signed bits.
+    #[inline(always)]
+    unsafe fn add_scaled_short(total: Self::I, run: Self::I, scale: Self::I) -> Self::I {
+        // SAFETY: the caller vouches for the instruction set.
+        unsafe { Self::add_scaled(total, run, scale) }
+    }
+
+    /// Adds each run times its row's scale to `totals`. `are_short` says that all fit in 16 bits.
+    #[inline(always)]
+    unsafe fn add_scaled_runs<const R: usize, const T: usize>(
+        totals: &mut [[Self::I; R]; T],
+        runs: &[[Self::I; R]; T],
+        scales: [Self::I; R],
+        are_short: bool,
+    ) {
+        macro_rules! add_with {
+            ($add:ident) => {
+                for r in 0..R {
+                    for t in 0..T {
+                        // SAFETY: the caller vouches for the instruction set.
+                        totals[t][r] = unsafe { Self::$add(totals[t][r], runs[t][r], scales[r]) };
+                    }
+                }
+            };
+        }
+        match Self::WIDE && !Self::SIGNED && are_short {
+            true => add_with!(add_scaled_short),
+            false => add_with!(add_scaled),
+        }
+    }
+
     #[inline(always)]
     unsafe fn high_nibbles(a: Self::I) -> Self::I {
         // SAFETY: the caller vouches for the instruction set.

@@ -9,7 +9,7 @@ use std::array;
 use super::Format;
 use super::layout::{Layout, half, integer_dot, set_half};
 use super::planes::{self, EACH_BYTE, Group, QUADS};
-use crate::inputs::{LongBlock, group_values};
+use crate::inputs::{LongBlock, group_values, runs_are_short};
 use crate::memory::Line;
 use crate::panel::Rows;
 use crate::simd::{Ints, Quads, unroll};
@@ -79,6 +79,7 @@ impl<const BITS: usize> Scaled<BITS> {
             } else {
                 Self::HEADER_LINES
             };
+            let are_short = runs_are_short(inputs, SCALE_COLUMNS, Self::OFFSET as usize);
             let mut scaled = [[zero; R]; T];
             for index in 0..8 {
                 let group = Group::<BITS, EXPANDED, R>::enter::<S>(rows, header, index);
@@ -86,19 +87,21 @@ impl<const BITS: usize> Scaled<BITS> {
                     let part = 2 * index + half;
                     let mut runs = [[zero; R]; T];
                     for t in 0..T {
-                        let negated = S::splat_int(inputs[t].negated_sums[part]);
-                        runs[t] = [S::shift_run(negated, BITS as u32 - 1); R];
+                        let start = match BITS {
+                            6 => S::splat_int(inputs[t].negated_sums_by_32[part]),
+                            _ => S::shift_run(S::splat_int(inputs[t].negated_sums[part]), BITS as u32 - 1),
+                        };
+                        runs[t] = [start; R];
                     }
                     S::dot_group(&mut runs, group, group_values(inputs, index), 4 * half..4 * half + 4);
+                    let mut own = [zero; R];
                     for r in 0..R {
-                        let scale = match EXPANDED {
+                        own[r] = match EXPANDED {
                             true => rows[r].line::<S>(1 + part),
                             false => scales[r][part],
                         };
-                        for t in 0..T {
-                            scaled[t][r] = S::add_scaled(scaled[t][r], runs[t][r], scale);
-                        }
                     }
+                    S::add_scaled_runs(&mut scaled, &runs, own, are_short);
                 });
             }
             scaled

@@ -3,6 +3,7 @@
 use std::arch::asm;
 use std::arch::x86_64::*;
 
+use super::is_intel;
 use super::table::{Table, table};
 use crate::simd::{Floats, Ints, instructions};
 
@@ -71,9 +72,25 @@ fn in_order(mut sum: __m256i) -> __m256i {
     sum
 }
 
+/// `vpdpwssd`. The compiler would split its intrinsic into a product and a sum.
+#[inline]
+#[target_feature(enable = "avx2,avxvnni")]
+fn dpwssd(mut total: __m256i, a: __m256i, b: __m256i) -> __m256i {
+    // SAFETY: it touches only these registers.
+    unsafe {
+        asm!("{{vex}} vpdpwssd {}, {}, {}", inout(ymm_reg) total, in(ymm_reg) a, in(ymm_reg) b,
+            options(pure, nomem, nostack, preserves_flags));
+    }
+    total
+}
+
 impl<const VNNI: bool> Ints for Avx2<VNNI> {
     const WIDE: bool = VNNI;
     type I = __m256i;
+
+    fn short_runs_pay() -> bool {
+        VNNI && is_intel()
+    }
 
     instructions! {
         fn splat_int(value: u32) -> __m256i = _mm256_set1_epi32(value as i32);
@@ -104,6 +121,10 @@ impl<const VNNI: bool> Ints for Avx2<VNNI> {
         fn add_scaled(total: __m256i, run: __m256i, scale: __m256i) -> __m256i = match VNNI {
             true => _mm256_add_epi32(total, _mm256_mullo_epi32(run, scale)),
             false => _mm256_add_epi32(total, _mm256_madd_epi16(run, scale)),
+        };
+        fn add_scaled_short(total: __m256i, run: __m256i, scale: __m256i) -> __m256i = match VNNI {
+            true => dpwssd(total, run, Self::and(scale, Self::splat_int(0xffff))),
+            false => Self::add_scaled(total, run, scale),
         };
         fn dot_halves(total: __m256i, a: __m256i, pair: u32) -> __m256i = match VNNI {
             true => _mm256_dpwssd_avx_epi32(total, a, Self::splat_int(pair)),

@@ -3,6 +3,7 @@
 use std::arch::asm;
 use std::arch::x86_64::*;
 
+use super::is_intel;
 use super::table::{Table, table};
 use crate::simd::{Bytes, Floats, Ints, instructions};
 
@@ -63,9 +64,25 @@ fn in_order(mut sum: __m512i) -> __m512i {
     sum
 }
 
+/// `vpdpwssd`. The compiler would split its intrinsic into a product and a sum.
+#[inline]
+#[target_feature(enable = "avx512f,avx512vnni")]
+fn dpwssd(mut total: __m512i, a: __m512i, b: __m512i) -> __m512i {
+    // SAFETY: it touches only these registers.
+    unsafe {
+        asm!("vpdpwssd {}, {}, {}", inout(zmm_reg) total, in(zmm_reg) a, in(zmm_reg) b,
+            options(pure, nomem, nostack, preserves_flags));
+    }
+    total
+}
+
 impl<const VNNI: bool> Ints for Avx512<VNNI> {
     const WIDE: bool = VNNI;
     type I = __m512i;
+
+    fn short_runs_pay() -> bool {
+        VNNI && is_intel()
+    }
 
     instructions! {
         fn splat_int(value: u32) -> __m512i = _mm512_set1_epi32(value as i32);
@@ -96,6 +113,10 @@ impl<const VNNI: bool> Ints for Avx512<VNNI> {
         fn add_scaled(total: __m512i, run: __m512i, scale: __m512i) -> __m512i = match VNNI {
             true => _mm512_add_epi32(total, _mm512_mullo_epi32(run, scale)),
             false => _mm512_add_epi32(total, _mm512_madd_epi16(run, scale)),
+        };
+        fn add_scaled_short(total: __m512i, run: __m512i, scale: __m512i) -> __m512i = match VNNI {
+            true => dpwssd(total, run, Self::and(scale, Self::splat_int(0xffff))),
+            false => Self::add_scaled(total, run, scale),
         };
         fn dot_halves(total: __m512i, a: __m512i, pair: u32) -> __m512i = match VNNI {
             true => _mm512_dpwssd_epi32(total, a, Self::splat_int(pair)),

@@ -117,6 +117,17 @@ impl KernelSet {
     }
 }
 
+/// Intel's processors take two operations for a product of whole lanes, and so gain by scaling short
+/// runs with `vpdpwssd`. On AMD's that would compete with `vpdpbusd`, and be slower.
+#[cfg(target_arch = "x86_64")]
+fn is_intel() -> bool {
+    // In a virtual machine each `cpuid` is a trap.
+    static IS_INTEL: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+        std::arch::x86_64::__cpuid(0).ebx == u32::from_le_bytes(*b"Genu")
+    });
+    *IS_INTEL
+}
+
 impl fmt::Display for KernelSet {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let named = NAMES.iter().find(|(set, _)| set == self);

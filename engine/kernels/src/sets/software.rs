@@ -3,9 +3,13 @@
 
 use std::array::from_fn;
 
+use rand_chacha::ChaCha8Rng;
+use rand_chacha::rand_core::SeedableRng;
+
 use super::table::{Table, table};
+use crate::samples::{extreme_weights, pack, values_of_every_magnitude};
 use crate::simd::{Bytes, Floats, Ints, Scalar};
-use crate::{Compute, KernelSet, self_check};
+use crate::{Combine, Compute, Format, KernelSet, Operand, self_check};
 
 pub(super) struct Software<const LANES: usize, const VNNI: bool>;
 
@@ -89,6 +93,10 @@ impl<const LANES: usize, const VNNI: bool> Ints for Software<LANES, VNNI> {
     const WIDE: bool = VNNI;
     type I = [i32; LANES];
 
+    fn short_runs_pay() -> bool {
+        VNNI
+    }
+
     lanewise! { i;
         fn splat_int(value: u32) -> Self::I = value as i32;
         fn load_int(from: *const u32) -> Self::I = *from.add(i) as i32;
@@ -112,6 +120,8 @@ impl<const LANES: usize, const VNNI: bool> Ints for Software<LANES, VNNI> {
             true => total[i].wrapping_add(run[i].wrapping_mul(scale[i])),
             false => total[i] + multiply_halves(run[i], scale[i]),
         };
+        fn add_scaled_short(total: Self::I, run: Self::I, scale: Self::I) -> Self::I =
+            total[i] + multiply_halves(run[i], if VNNI { scale[i] & 0xffff } else { scale[i] });
         fn dot_halves(total: Self::I, a: Self::I, pair: u32) -> Self::I =
             total[i] + multiply_halves(a[i], pair as i32);
     }
@@ -142,20 +152,42 @@ static TABLES: [Table; 3] = [
     table!(Software<16, true>, [], tokens: [1 by 2, 2 by 2], queries: [1 by 4, 2 by 4]),
 ];
 
-#[test]
-fn the_kernels_are_exact_with_vnni_and_with_sixteen_lanes() {
+fn agrees_with_the_reference(work: impl Fn(&Compute) -> Vec<u32>) {
     #[cfg(target_arch = "x86_64")]
     assert!(
         is_x86_feature_detected!("avx2"),
         "`split_signs` has no twin"
     );
     let mut compute = Compute::new(1, Some(KernelSet::Scalar)).unwrap();
-    let expected = self_check::exercise(&compute).unwrap();
+    let expected = work(&compute);
     for (index, table) in TABLES.iter().enumerate() {
         compute.table = table;
-        assert!(
-            self_check::exercise(&compute).unwrap() == expected,
-            "table {index}"
-        );
+        assert!(work(&compute) == expected, "table {index}");
+    }
+}
+
+#[test]
+fn the_kernels_are_exact_with_vnni_and_with_sixteen_lanes() {
+    agrees_with_the_reference(|compute| self_check::exercise(compute).unwrap());
+}
+
+#[test]
+fn no_run_is_taken_for_short_that_is_not() {
+    let x = values_of_every_magnitude();
+    for format in [
+        Format::Q3K,
+        Format::Q4K,
+        Format::Q5K,
+        Format::Q6K,
+        Format::Q8_0,
+    ] {
+        let weights = extreme_weights(&mut ChaCha8Rng::seed_from_u64(0), format);
+        agrees_with_the_reference(|compute| {
+            let matrix = pack(compute, format, 256, &weights).unwrap();
+            let (mut operand, mut output) = (Operand::default(), vec![0.0; x.len() / 256 * 16]);
+            operand.fill(compute, &x, &[&matrix]);
+            compute.project(&[&matrix], &operand, &mut output, Combine::Replace);
+            output.into_iter().map(f32::to_bits).collect()
+        });
     }
 }
