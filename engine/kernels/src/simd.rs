@@ -86,14 +86,14 @@ pub(crate) trait Ints: Floats + Sized {
         false
     }
 
-    /// `add_scaled` for a run that fits in 16 signed bits.
+    /// `add_scaled` for a short run, which fits in 16 signed bits.
     #[inline(always)]
     unsafe fn add_scaled_short(total: Self::I, run: Self::I, scale: Self::I) -> Self::I {
         // SAFETY: the caller vouches for the instruction set.
         unsafe { Self::add_scaled(total, run, scale) }
     }
 
-    /// Adds each run times its row's scale to `totals`. `are_short` says that all fit in 16 bits.
+    /// Adds each run times its row's scale to `totals`.
     #[inline(always)]
     unsafe fn add_scaled_runs<const R: usize, const T: usize>(
         totals: &mut [[Self::I; R]; T],

@@ -8,7 +8,7 @@ pub enum Technique {
     Prefetch,
     /// Keeping weights and the KV cache on huge pages.
     HugePages,
-    /// Unpacking weights to bytes once for a step of many tokens.
+    /// Unpacking weights once for a step of many tokens: to bytes, or into Q8_0's sign table.
     Expansion,
     /// Reading a shared prefix's keys and values once for several requests.
     SharedReads,

@@ -30,6 +30,7 @@ pub struct Operand {
     long_pairs: Vec<LongPair>,
     /// For the sign table: the first group of every token, then the second, and so on.
     signed: Vec<SignedGroup>,
+    /// Whether `signed` is of the current tokens.
     has_signed: bool,
     pub(super) amx: amx::Inputs,
 }

@@ -6,7 +6,8 @@
 //! to a table, under all 16 patterns of signs, and each token reads the pattern that it needs.
 //!
 //! The table holds `!w`, which is `-w - 1`, because no byte is the negation of -128. Each group of
-//! inputs carries the correction for that. The float steps are those of the packed tile.
+//! inputs carries the correction for that. Most groups also have small enough magnitudes for two
+//! quads to share a 16-bit sum (split.rs). The float steps are those of the packed tile.
 #![cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "it is x86's"))]
 
 #[cfg(target_arch = "x86_64")]
@@ -46,7 +47,7 @@ const FLIPS: [u32; PATTERNS] = {
 /// A quad of a strip's signed weights, under one pattern of signs.
 type Entry = [Line; STRIP_PANELS];
 /// One group of a strip. At 16 KiB, it stays in the L1 cache while the tokens pass.
-type Table = [[Entry; PATTERNS]; QUADS];
+type SignTable = [[Entry; PATTERNS]; QUADS];
 
 /// 32 quantized activations, with their quads in the order in which they are multiplied.
 #[derive(Clone, Default)]
@@ -83,7 +84,7 @@ pub(crate) struct Product<'a> {
 /// Multiplies a strip, which is `R` vectors of rows, by all the tokens, one group at a time.
 #[inline(always)]
 pub(crate) unsafe fn multiply<S: Ints, const R: usize>(product: Product) {
-    let mut table = std::mem::MaybeUninit::<Table>::uninit();
+    let mut table = std::mem::MaybeUninit::<SignTable>::uninit();
     let table = table.as_mut_ptr();
     for group in 0..product.panels[0].len() / BLOCK_LINES * 2 {
         let rows: [Rows; R] = std::array::from_fn(|r| Rows {
@@ -120,7 +121,7 @@ pub(crate) unsafe fn multiply<S: Ints, const R: usize>(product: Product) {
 
 /// Fills the table from a packed `group`.
 #[inline(always)]
-unsafe fn write_table<S: Ints, const R: usize>(group: [Rows; R], table: *mut Table) {
+unsafe fn write_table<S: Ints, const R: usize>(group: [Rows; R], table: *mut SignTable) {
     for quad in 0..QUADS {
         // SAFETY: the caller vouches for the instruction set, the group and the table.
         unsafe {
@@ -142,7 +143,7 @@ unsafe fn write_table<S: Ints, const R: usize>(group: [Rows; R], table: *mut Tab
 /// One token's exact sums for the table's group. It widens them to 32 bits every `RUN` quads.
 #[inline(always)]
 unsafe fn dot<S: Ints, const R: usize, const RUN: usize>(
-    table: *const Table,
+    table: *const SignTable,
     input: &SignedGroup,
 ) -> [S::I; R] {
     // SAFETY: each offset is that of an entry, and the caller vouches for the instruction set.
