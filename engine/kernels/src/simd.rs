@@ -215,6 +215,20 @@ pub(crate) trait Quads: Copy {
     }
 }
 
+/// Aligns the calling kernel's stack frame to a cache line. Otherwise x86's is aligned to 16 bytes,
+/// and whether the vectors that are spilled to it straddle two lines depends on the callers.
+#[inline(always)]
+pub(crate) fn align_frame() {
+    #[cfg(target_arch = "x86_64")]
+    {
+        let line = std::mem::MaybeUninit::<crate::memory::Line>::uninit();
+        // SAFETY: the assembly is a comment. It only keeps the line on the stack.
+        unsafe {
+            std::arch::asm!("/* {} */", in(reg) line.as_ptr(), options(readonly, nostack, preserves_flags));
+        }
+    }
+}
+
 /// Repeats a block for each listed value, so that shifts and offsets become constants.
 macro_rules! unroll {
     ($name:ident in [$($value:literal),*] $body:block) => {

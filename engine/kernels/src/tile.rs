@@ -4,7 +4,7 @@ use crate::Technique;
 use crate::formats::Layout;
 use crate::memory::Line;
 use crate::panel::{PANEL_ROWS, Rows};
-use crate::simd::Ints;
+use crate::simd::{Ints, align_frame};
 
 /// A strip's panels lie far apart, because a core reads two streams faster than one.
 pub(crate) const STRIP_PANELS: usize = 2;
@@ -43,6 +43,7 @@ pub(crate) unsafe fn multiply<
 >(
     tile: Tile,
 ) {
+    align_frame();
     let inputs = tile.inputs.cast::<[L::Input; T]>();
     let output: &mut [StripSums; T] = tile.sums.try_into().expect("the tile is for T tokens");
     for first_row in (0..STRIP_ROWS).step_by(R * S::LANES) {

@@ -87,11 +87,8 @@ impl<const BITS: usize> Scaled<BITS> {
                     let part = 2 * index + half;
                     let mut runs = [[zero; R]; T];
                     for t in 0..T {
-                        let start = match BITS {
-                            6 => S::splat_int(inputs[t].negated_sums_by_32[part]),
-                            _ => S::shift_run(S::splat_int(inputs[t].negated_sums[part]), BITS as u32 - 1),
-                        };
-                        runs[t] = [start; R];
+                        let negated = S::splat_int(inputs[t].negated_sums[part]);
+                        runs[t] = [S::shift_run(negated, BITS as u32 - 1); R];
                     }
                     S::dot_group(&mut runs, group, group_values(inputs, index), 4 * half..4 * half + 4);
                     let mut own = [zero; R];

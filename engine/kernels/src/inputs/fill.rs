@@ -79,7 +79,6 @@ impl LongBlock {
         for (index, values) in self.values.as_chunks::<16>().0.iter().enumerate() {
             let sums = pair_sums(values);
             self.negated_sums[index] = negated_sum(sums, wide);
-            self.negated_sums_by_32[index] = negated_sum([32 * sums[0], 32 * sums[1]], wide);
             self.sums[index / 2] += (sums[0] + sums[1]) as i16;
         }
         self.negated_total = self.sums.iter().map(|&sum| -i32::from(sum)).sum();

@@ -44,8 +44,6 @@ pub(crate) struct LongBlock {
     pub values: [i8; 256],
     /// The `negated_sum` of each 16 values.
     pub negated_sums: [u32; 16],
-    /// The same times 32, which is Q6_K's offset, so that its tiles need not shift them.
-    pub negated_sums_by_32: [u32; 16],
     /// The sum of each 32 values.
     pub sums: [i16; 8],
     /// The sum of all the values, negated.
@@ -77,7 +75,6 @@ impl InputBlock for LongBlock {
     const ZERO: Self = Self {
         values: [0; 256],
         negated_sums: [0; 16],
-        negated_sums_by_32: [0; 16],
         sums: [0; 8],
         negated_total: 0,
         peak: 0,

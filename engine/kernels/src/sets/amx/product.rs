@@ -13,7 +13,7 @@ use crate::formats::{CHUNK_LINES, Parts};
 use crate::inputs::{Fields, InputBlock, SplitBlock};
 use crate::memory::Line;
 use crate::panel::{PANEL_ROWS, Rows};
-use crate::simd::{Bytes, unroll};
+use crate::simd::{Bytes, align_frame, unroll};
 use crate::tile::{STRIP_PANELS, StripSums, prefetch_distance};
 
 /// How many chunks of each panel are unpacked at a time. They stay in L1 while every token passes.
@@ -103,6 +103,7 @@ unsafe fn multiply_chunk<T: Registers, L: Parts>(
 #[inline(always)]
 pub(super) unsafe fn multiply<S: Bytes, T: Registers, L: Parts>(product: Product) {
     const { assert!(S::LANES == PANEL_ROWS) };
+    align_frame();
     let chunks = L::Input::LINES;
     let (inputs, tokens) = (product.inputs.rows(L::Input::KIND), product.sums.len());
     let (blocks, piece) = (product.panels[0].len() / L::LINES, PIECE_CHUNKS / chunks);
