@@ -139,6 +139,8 @@ fn sixteen_bit_sums_do_not_overflow_at_the_extremes() {
         .filter(|format| format.block().0 > 1)
     {
         let bytes = extreme_weights(rng, format);
+        let extremes = [[127.0; 256], [-127.0; 256]].as_flattened().repeat(17);
+        check_product(format, 256, &bytes, &extremes);
         check_product(format, 256, &bytes, &values_of_every_magnitude());
     }
 }

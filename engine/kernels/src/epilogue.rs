@@ -6,7 +6,7 @@ use crate::simd::Floats;
 use crate::tile::{STRIP_ROWS, StripSums};
 
 /// How many tokens ahead the destination is prefetched. No tile has more.
-const PREFETCH_TOKENS: usize = 8;
+pub(crate) const PREFETCH_TOKENS: usize = 8;
 
 /// Where a tile's sums go: a whole strip for each token, `row_len` floats apart.
 #[derive(Clone, Copy)]

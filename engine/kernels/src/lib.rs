@@ -7,7 +7,7 @@
 //! Terms: a *line* is a 64-byte cache line. A *panel* is 16 rows of weights, interleaved so that
 //! each row has its own vector lane, and a *strip* is two panels. A *tile* is a strip times a few
 //! tokens. A *quad* is four columns of a row, and a *group* is 32. A *run* is an integer sum of
-//! products that has not been scaled yet, and is *short* if it fits in 16 signed bits. On Arm, a
+//! products that has not been scaled yet, and is *narrow* if it fits in 16 signed bits. On Arm, a
 //! *band* is four rows of a panel.
 #![doc(hidden)]
 #![allow(

@@ -80,15 +80,15 @@ pub(crate) trait Ints: Floats + Sized {
     /// Adds the products of the signed 16-bit halves of each lane and of `pair` to `total`.
     unsafe fn dot_halves(total: Self::I, a: Self::I, pair: u32) -> Self::I;
 
-    /// Whether `add_scaled_short` is faster than `add_scaled` on this processor.
+    /// Whether `add_scaled_narrow` is faster than `add_scaled` on this processor.
     #[inline(always)]
-    fn short_runs_pay() -> bool {
+    fn narrow_runs_pay() -> bool {
         false
     }
 
-    /// `add_scaled` for a short run, which fits in 16 signed bits.
+    /// `add_scaled` for a narrow run, which fits in 16 signed bits.
     #[inline(always)]
-    unsafe fn add_scaled_short(total: Self::I, run: Self::I, scale: Self::I) -> Self::I {
+    unsafe fn add_scaled_narrow(total: Self::I, run: Self::I, scale: Self::I) -> Self::I {
         // SAFETY: the caller vouches for the instruction set.
         unsafe { Self::add_scaled(total, run, scale) }
     }
@@ -99,7 +99,7 @@ pub(crate) trait Ints: Floats + Sized {
         totals: &mut [[Self::I; R]; T],
         runs: &[[Self::I; R]; T],
         scales: [Self::I; R],
-        are_short: bool,
+        are_narrow: bool,
     ) {
         macro_rules! add_with {
             ($add:ident) => {
@@ -111,8 +111,8 @@ pub(crate) trait Ints: Floats + Sized {
                 }
             };
         }
-        match Self::WIDE && !Self::SIGNED && are_short {
-            true => add_with!(add_scaled_short),
+        match Self::WIDE && !Self::SIGNED && are_narrow {
+            true => add_with!(add_scaled_narrow),
             false => add_with!(add_scaled),
         }
     }

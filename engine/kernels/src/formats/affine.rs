@@ -9,7 +9,7 @@ use std::array;
 use super::Format;
 use super::layout::{Layout, half, integer_dot, set_half};
 use super::planes::{self, GROUP_COLUMNS, Group, QUADS};
-use crate::inputs::{LongBlock, group_values, runs_are_short};
+use crate::inputs::{LongBlock, group_values, runs_are_narrow};
 use crate::memory::Line;
 use crate::panel::Rows;
 use crate::simd::{Ints, unroll};
@@ -174,7 +174,7 @@ impl<const BITS: usize> Layout for Affine<BITS> {
             };
             // 16 bits hold 16 products with 4-bit weights, and 8 with 5-bit ones.
             let run_quads = if S::WIDE || BITS == 4 { 8 } else { 4 };
-            let are_short = runs_are_short(inputs, GROUP_COLUMNS, (1 << BITS) - 1);
+            let are_narrow = runs_are_narrow(inputs, GROUP_COLUMNS, (1 << BITS) - 1);
             let mut scaled = [[zero; R]; T];
             for index in 0..8 {
                 let group = Group::<BITS, EXPANDED, R>::enter::<S>(rows, header, index);
@@ -190,7 +190,7 @@ impl<const BITS: usize> Layout for Affine<BITS> {
                                 false => scales[r][index],
                             };
                         }
-                        S::add_scaled_runs(&mut scaled, &runs, own, are_short);
+                        S::add_scaled_runs(&mut scaled, &runs, own, are_narrow);
                     }
                 });
             }

@@ -27,6 +27,7 @@ pub(super) use layout::Layout;
 pub(super) use leveled::Leveled;
 pub use mxfp4::mxfp4_block;
 pub(super) use parts::{CHUNK_LINES, Parts};
+pub(super) use planes::QUADS;
 pub(super) use scaled::Scaled;
 pub(super) use shifted::Shifted;
 pub(super) use uniform::Uniform;

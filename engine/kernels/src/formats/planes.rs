@@ -8,7 +8,7 @@ use crate::panel::Rows;
 use crate::simd::{Ints, Quads, unroll};
 
 pub(super) const GROUP_COLUMNS: usize = 32;
-pub(super) const QUADS: usize = 8;
+pub(crate) const QUADS: usize = 8;
 pub(super) const EACH_BYTE: u32 = 0x0101_0101;
 const NIBBLES: u32 = 0x0f * EACH_BYTE;
 

@@ -9,7 +9,7 @@ use std::array;
 use super::Format;
 use super::layout::{Layout, half, integer_dot, set_half};
 use super::planes::{self, EACH_BYTE, Group, QUADS};
-use crate::inputs::{LongBlock, group_values, runs_are_short};
+use crate::inputs::{LongBlock, group_values, runs_are_narrow};
 use crate::memory::Line;
 use crate::panel::Rows;
 use crate::simd::{Ints, Quads, unroll};
@@ -79,7 +79,7 @@ impl<const BITS: usize> Scaled<BITS> {
             } else {
                 Self::HEADER_LINES
             };
-            let are_short = runs_are_short(inputs, SCALE_COLUMNS, Self::OFFSET as usize);
+            let are_narrow = runs_are_narrow(inputs, SCALE_COLUMNS, Self::OFFSET as usize);
             let mut scaled = [[zero; R]; T];
             for index in 0..8 {
                 let group = Group::<BITS, EXPANDED, R>::enter::<S>(rows, header, index);
@@ -98,7 +98,7 @@ impl<const BITS: usize> Scaled<BITS> {
                             false => scales[r][part],
                         };
                     }
-                    S::add_scaled_runs(&mut scaled, &runs, own, are_short);
+                    S::add_scaled_runs(&mut scaled, &runs, own, are_narrow);
                 });
             }
             scaled

@@ -52,9 +52,11 @@ impl LongBlock {
         mut blocks: Strided<Self>,
         row: &[f32],
         wide: bool,
-        short_runs: bool,
+        narrow_runs: bool,
     ) {
-        for (index, x) in row.as_chunks().0.iter().enumerate() {
+        let (whole, rest) = row.as_chunks();
+        assert!(rest.is_empty(), "K-quant rows are whole blocks");
+        for (index, x) in whole.iter().enumerate() {
             let block = blocks.at(index);
             // SAFETY: the caller vouches for the instruction set.
             unsafe {
@@ -65,7 +67,7 @@ impl LongBlock {
         for index in 0..blocks.len() {
             let block = blocks.at(index);
             block.set_sums(wide);
-            block.peak = if short_runs {
+            block.peak = if narrow_runs {
                 peak(&block.values)
             } else {
                 u16::MAX

@@ -48,7 +48,7 @@ pub(crate) struct LongBlock {
     pub sums: [i16; 8],
     /// The sum of all the values, negated.
     pub negated_total: i32,
-    /// The largest sum of the magnitudes of 16 values, or `u16::MAX` where short runs gain nothing.
+    /// The largest sum of the magnitudes of 16 values, or `u16::MAX` where narrow runs gain nothing.
     pub peak: u16,
     pub scale: f32,
 }
@@ -137,10 +137,10 @@ fn copy_values(values: &[i8], lines: &mut [Line]) {
     }
 }
 
-/// Whether every run of so many `columns` is short, with weights of at most this `magnitude`. It
+/// Whether every run of so many `columns` is narrow, with weights of at most this `magnitude`. It
 /// usually is, because most activations are far smaller than the largest of their block.
 #[inline(always)]
-pub(crate) fn runs_are_short(inputs: &[LongBlock], columns: usize, magnitude: usize) -> bool {
+pub(crate) fn runs_are_narrow(inputs: &[LongBlock], columns: usize, magnitude: usize) -> bool {
     let most = i16::MAX as usize / (columns / 16 * magnitude);
     inputs.iter().all(|input| usize::from(input.peak) <= most)
 }

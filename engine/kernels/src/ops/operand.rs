@@ -38,11 +38,7 @@ pub struct Operand {
 impl Operand {
     /// Quantizes `rows` into every form that `matrices` need.
     pub fn fill(&mut self, compute: &Compute, rows: &[f32], matrices: &[&Matrix]) {
-        let columns = matrices[0].columns();
-        let read = |token: usize| &rows[token * columns..][..columns];
-        let rows = (rows.len() / columns, read, None);
-        self.quantize(compute.table, Some(&compute.pool), rows, matrices);
-        self.gather_for_amx(compute, matrices);
+        self.fill_on_pool(compute, rows, matrices, None);
     }
 
     /// The same, but `adjust`, usually a norm, is first applied to a copy of each row.
@@ -53,9 +49,19 @@ impl Operand {
         matrices: &[&Matrix],
         adjust: impl Fn(Functions, &mut [f32]) + Sync,
     ) {
+        self.fill_on_pool(compute, rows, matrices, Some(&adjust));
+    }
+
+    fn fill_on_pool(
+        &mut self,
+        compute: &Compute,
+        rows: &[f32],
+        matrices: &[&Matrix],
+        adjust: Option<Adjust>,
+    ) {
         let columns = matrices[0].columns();
         let read = |token: usize| &rows[token * columns..][..columns];
-        let rows = (rows.len() / columns, read, Some(&adjust as Adjust));
+        let rows = (rows.len() / columns, read, adjust);
         self.quantize(compute.table, Some(&compute.pool), rows, matrices);
         self.gather_for_amx(compute, matrices);
     }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::operand::Operand;
 use super::tiling::TileInputs;
+use crate::epilogue::PREFETCH_TOKENS;
 use crate::memory::Line;
 use crate::sets::amx;
 use crate::sets::table::Table;
@@ -12,9 +13,6 @@ use crate::{Matrix, Technique, sign_table};
 
 /// How many lines of each panel are expanded at a time. They must fit in the nearest caches.
 const EXPANDED_LINES: usize = 320;
-/// How many tokens' sums are finished together where there are no tiles. Meanwhile the next ones'
-/// destination is prefetched.
-const FINISHED_TOKENS: usize = 8;
 
 #[derive(Default)]
 pub(super) struct Scratch {
@@ -82,8 +80,9 @@ impl Strip<'_> {
             };
             // SAFETY: the table is an available one, and `Operand::tiles` checked the inputs.
             unsafe { (kernels.multiply)(product) };
-            for first in tokens.clone().step_by(FINISHED_TOKENS) {
-                let sums = &mut sums[first..tokens.end.min(first + FINISHED_TOKENS)];
+            // A few tokens at a time, so that each store's prefetches arrive before the next.
+            for first in tokens.clone().step_by(PREFETCH_TOKENS) {
+                let sums = &mut sums[first..tokens.end.min(first + PREFETCH_TOKENS)];
                 add_bias(sums);
                 finish(first, sums);
             }

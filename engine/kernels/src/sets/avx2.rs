@@ -88,7 +88,7 @@ impl<const VNNI: bool> Ints for Avx2<VNNI> {
     const WIDE: bool = VNNI;
     type I = __m256i;
 
-    fn short_runs_pay() -> bool {
+    fn narrow_runs_pay() -> bool {
         VNNI && is_intel()
     }
 
@@ -122,7 +122,7 @@ impl<const VNNI: bool> Ints for Avx2<VNNI> {
             true => _mm256_add_epi32(total, _mm256_mullo_epi32(run, scale)),
             false => _mm256_add_epi32(total, _mm256_madd_epi16(run, scale)),
         };
-        fn add_scaled_short(total: __m256i, run: __m256i, scale: __m256i) -> __m256i = match VNNI {
+        fn add_scaled_narrow(total: __m256i, run: __m256i, scale: __m256i) -> __m256i = match VNNI {
             true => dpwssd(total, run, Self::and(scale, Self::splat_int(0xffff))),
             false => Self::add_scaled(total, run, scale),
         };

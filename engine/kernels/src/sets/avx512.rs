@@ -80,7 +80,7 @@ impl<const VNNI: bool> Ints for Avx512<VNNI> {
     const WIDE: bool = VNNI;
     type I = __m512i;
 
-    fn short_runs_pay() -> bool {
+    fn narrow_runs_pay() -> bool {
         VNNI && is_intel()
     }
 
@@ -114,7 +114,7 @@ impl<const VNNI: bool> Ints for Avx512<VNNI> {
             true => _mm512_add_epi32(total, _mm512_mullo_epi32(run, scale)),
             false => _mm512_add_epi32(total, _mm512_madd_epi16(run, scale)),
         };
-        fn add_scaled_short(total: __m512i, run: __m512i, scale: __m512i) -> __m512i = match VNNI {
+        fn add_scaled_narrow(total: __m512i, run: __m512i, scale: __m512i) -> __m512i = match VNNI {
             true => dpwssd(total, run, Self::and(scale, Self::splat_int(0xffff))),
             false => Self::add_scaled(total, run, scale),
         };

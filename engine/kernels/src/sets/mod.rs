@@ -117,7 +117,7 @@ impl KernelSet {
     }
 }
 
-/// Intel's processors take two operations for a product of whole lanes, and so gain by scaling short
+/// Intel's processors take two operations for a product of whole lanes, and so gain by scaling narrow
 /// runs with `vpdpwssd`. On AMD's that would compete with `vpdpbusd`, and be slower.
 #[cfg(target_arch = "x86_64")]
 fn is_intel() -> bool {

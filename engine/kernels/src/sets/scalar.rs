@@ -12,5 +12,5 @@ pub(super) static TABLE: Table = Table {
     tile: |format, _| with_layout!(format, L => tile::reference::<L>),
     expansion: |_| None,
     sign_table: None,
-    floats: float_kernels!(Scalar, [], wide: true, short_runs: false, queries: [1 by 8, 2 by 8]),
+    floats: float_kernels!(Scalar, [], wide: true, narrow_runs: false, queries: [1 by 8, 2 by 8]),
 };

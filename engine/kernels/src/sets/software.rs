@@ -93,7 +93,7 @@ impl<const LANES: usize, const VNNI: bool> Ints for Software<LANES, VNNI> {
     const WIDE: bool = VNNI;
     type I = [i32; LANES];
 
-    fn short_runs_pay() -> bool {
+    fn narrow_runs_pay() -> bool {
         VNNI
     }
 
@@ -120,7 +120,7 @@ impl<const LANES: usize, const VNNI: bool> Ints for Software<LANES, VNNI> {
             true => total[i].wrapping_add(run[i].wrapping_mul(scale[i])),
             false => total[i] + multiply_halves(run[i], scale[i]),
         };
-        fn add_scaled_short(total: Self::I, run: Self::I, scale: Self::I) -> Self::I =
+        fn add_scaled_narrow(total: Self::I, run: Self::I, scale: Self::I) -> Self::I =
             total[i] + multiply_halves(run[i], if VNNI { scale[i] & 0xffff } else { scale[i] });
         fn dot_halves(total: Self::I, a: Self::I, pair: u32) -> Self::I =
             total[i] + multiply_halves(a[i], pair as i32);
@@ -172,7 +172,7 @@ fn the_kernels_are_exact_with_vnni_and_with_sixteen_lanes() {
 }
 
 #[test]
-fn no_run_is_taken_for_short_that_is_not() {
+fn no_run_is_taken_for_narrow_that_is_not() {
     let x = values_of_every_magnitude();
     for format in [
         Format::Q3K,

@@ -86,7 +86,7 @@ macro_rules! entry {
 pub(super) use entry;
 
 macro_rules! float_kernels {
-    ($simd:ty, $features:tt, wide: $wide:expr, short_runs: $short_runs:expr, queries: [$($queries:literal by $vectors:literal),*]) => {{
+    ($simd:ty, $features:tt, wide: $wide:expr, narrow_runs: $narrow_runs:expr, queries: [$($queries:literal by $vectors:literal),*]) => {{
         use $crate::attention::{self, AttentionKernels, Numbers, Product, ProductKernels, Weigh};
         use $crate::inputs::{FloatBlock, LongBlock, ShortBlock};
         use $crate::pool::Strided;
@@ -102,7 +102,7 @@ macro_rules! float_kernels {
                 ShortBlock::fill::<$simd>(to, x, $wide)
             }),
             fill_long: entry!(fill_long, $features |to: Strided<LongBlock>, x: &[f32]| {
-                LongBlock::fill::<$simd>(to, x, $wide, $short_runs)
+                LongBlock::fill::<$simd>(to, x, $wide, $narrow_runs)
             }),
             add_bias: entry!(add_bias, $features |sums: &mut [StripSums], bias: &StripSums| {
                 epilogue::add_bias::<$simd>(sums, bias)
@@ -229,7 +229,7 @@ macro_rules! table {
             },
             floats: $crate::sets::table::float_kernels!(
                 $simd, [$($features)?], wide: <$simd as Ints>::WIDE,
-                short_runs: <$simd as Ints>::short_runs_pay(), queries: $queries
+                narrow_runs: <$simd as Ints>::narrow_runs_pay(), queries: $queries
             ),
         }
     }};

@@ -16,7 +16,7 @@ mod split;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use split::split_signs;
 
-use crate::formats::{Layout, Uniform};
+use crate::formats::{Layout, QUADS, Uniform};
 use crate::inputs::ShortBlock;
 use crate::memory::Line;
 use crate::panel::{PANEL_ROWS, Rows};
@@ -26,7 +26,6 @@ use crate::tile::{STRIP_PANELS, StripSums, prefetch_distance};
 
 /// The fewest tokens that repay writing the table.
 pub(crate) const LEAST_TOKENS: usize = 16;
-const QUADS: usize = 8;
 const PATTERNS: usize = 16;
 const BLOCK_LINES: usize = <Uniform<8> as Layout>::LINES;
 /// Multiplying by this adds a lane's two 16-bit halves.
