@@ -6,7 +6,8 @@ use rand_chacha::rand_core::SeedableRng;
 
 use drover_engine::gguf::TensorType;
 use drover_kernels::samples::{
-    extreme_weights, pack, random_values, random_weights, values_of_every_magnitude,
+    extreme_weights, pack, random_values, random_weights, stop_at_minus_127,
+    values_of_every_magnitude,
 };
 use drover_kernels::*;
 
@@ -142,6 +143,52 @@ fn sixteen_bit_sums_do_not_overflow_at_the_extremes() {
         let extremes = [[127.0; 256], [-127.0; 256]].as_flattened().repeat(17);
         check_product(format, 256, &bytes, &extremes);
         check_product(format, 256, &bytes, &values_of_every_magnitude());
+    }
+}
+
+/// With -128 among its weights, as in the test above, a matrix does not use the sign table.
+#[test]
+fn the_sign_table_pairs_no_quads_whose_sum_could_overflow() {
+    let rng = &mut ChaCha8Rng::seed_from_u64(10);
+    let mut bytes = extreme_weights(rng, Format::Q8_0);
+    stop_at_minus_127(&mut bytes);
+    check_product(Format::Q8_0, 256, &bytes, &values_of_every_magnitude());
+    // Uneven magnitudes need every pairing, and those of one sign reach its limit.
+    let mut x = random_values(rng, 400 * 256);
+    x.iter_mut().for_each(|x| *x = (x.abs() * 110.0).round());
+    for (index, group) in x.chunks_mut(32).enumerate() {
+        group[index % 31] = 127.0;
+    }
+    check_product(Format::Q8_0, 256, &bytes, &x);
+}
+
+#[test]
+fn activations_make_the_same_operand_whether_or_not_they_are_stored() {
+    const HIDDEN: usize = 160;
+    let rng = &mut ChaCha8Rng::seed_from_u64(11);
+    let cases = [(Format::Q8_0, 5), (Format::Q8_0, 70), (Format::Q4_0, 70)];
+    for ((format, tokens), is_gated) in cases.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+        let weights = [(); 3].map(|()| random_weights(rng, format, HIDDEN * 64));
+        let x = random_values(rng, tokens * 64);
+        on_every_set("activations", |compute| {
+            let [gate, up, down] = [(0, 64), (1, 64), (2, HIDDEN)]
+                .map(|(index, columns)| pack(compute, format, columns, &weights[index]).unwrap());
+            let (factors, activation) = ((&gate, is_gated.then_some(&up)), Activation::Gelu);
+            let [mut operand, mut stored, mut fused] = [(); 3].map(|()| Operand::default());
+            let mut hidden = vec![f32::NAN; tokens * HIDDEN];
+            operand.fill(compute, &x, &[&gate, &up]);
+            compute.project_activated(factors, activation, &operand, &mut hidden);
+            stored.fill(compute, &hidden, &[&down]);
+            let next = (&down, &mut fused);
+            compute.project_activated_for((factors, activation), &operand, next, &mut Vec::new());
+            let [stored, fused] = [stored, fused].map(|operand| {
+                let mut output = vec![f32::NAN; tokens * 64];
+                compute.project(&[&down], &operand, &mut output, Combine::Replace);
+                output
+            });
+            assert!(stored == fused, "{format:?} by {tokens} tokens");
+            fused
+        });
     }
 }
 

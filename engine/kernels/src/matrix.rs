@@ -1,6 +1,5 @@
 //! A weight matrix, repacked for the kernels.
 
-use crate::Compute;
 use crate::formats::Layout;
 use crate::formats::bands::Order;
 use crate::formats::{Format, with_layout};
@@ -8,6 +7,7 @@ use crate::inputs::{InputBlock, InputKind};
 use crate::memory::{Arena, Line, Lines};
 use crate::panel::PANEL_ROWS;
 use crate::tile::{STRIP_PANELS, STRIP_ROWS, StripSums};
+use crate::{Compute, sign_table};
 
 /// A packed weight matrix, with an optional bias.
 ///
@@ -15,6 +15,8 @@ use crate::tile::{STRIP_PANELS, STRIP_ROWS, StripSums};
 /// the second of every strip, so that walking the strips reads each half from end to end.
 pub struct Matrix {
     pub(crate) format: Format,
+    /// Whether the sign table can multiply it.
+    pub(crate) fits_sign_table: bool,
     /// Padded to whole strips, as the rows are.
     bias: Option<Vec<f32>>,
     rows: usize,
@@ -50,6 +52,7 @@ impl Matrix {
         let mut lines = arena.take(Self::packed_lines(format, rows, columns));
         let (strips, panel_lines) = (rows.div_ceil(STRIP_ROWS), panel_lines(format, columns));
         let batch_strips = BATCH_BYTES.div_ceil(STRIP_ROWS * row_bytes);
+        let mut fits_sign_table = format == Format::Q8_0 && compute.table.sign_table.is_some();
         for (batch, source) in source
             .chunks(batch_strips * STRIP_ROWS * row_bytes)
             .enumerate()
@@ -66,10 +69,12 @@ impl Matrix {
                     order.apply(format.runs_as(), panel);
                 });
             }
+            fits_sign_table = fits_sign_table && sign_table::can_negate(source);
             done(source);
         }
         Self {
             format: format.runs_as(),
+            fits_sign_table,
             bias: None,
             rows,
             columns,

@@ -39,11 +39,24 @@ pub fn random_weights(rng: &mut ChaCha8Rng, format: Format, len: usize) -> Vec<u
             // This is the top of its unit's exponent.
             Format::IQ1M => block[55] = block[55] & 0x8f | 0x10,
             Format::MXFP4 => block[0] = 118 + block[0] % 6,
+            Format::Q8_0 => {
+                stop_at_minus_127(block);
+                block[..2].copy_from_slice(&half(100.0));
+            }
             Format::Q6K => block[208..].copy_from_slice(&half(4000.0)),
             _ => block[..2].copy_from_slice(&half(100.0)),
         }
     }
     bytes
+}
+
+/// Raises each weight of -128 in some blocks of Q8_0 to -127, the least that quantizers write.
+pub fn stop_at_minus_127(blocks: &mut [u8]) {
+    for block in blocks.chunks_mut(Format::Q8_0.block().1) {
+        for weight in &mut block[2..] {
+            *weight = weight.cast_signed().max(-127).cast_unsigned();
+        }
+    }
 }
 
 /// A quantized matrix of 16 rows by 256 columns, whose integers are as large and as small as can be.

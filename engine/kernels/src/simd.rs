@@ -39,6 +39,18 @@ pub(crate) trait Floats {
     unsafe fn low_bits_to_exponent(a: Self::F) -> Self::F;
     unsafe fn largest(a: Self::F) -> f32;
 
+    /// Multiplies a group by `factor`, and rounds it as `store_i8` does.
+    #[inline(always)]
+    unsafe fn round_group(x: &[f32; 32], factor: f32, to: &mut [i8; 32]) {
+        for at in (0..32).step_by(Self::LANES) {
+            // SAFETY: a vector's width divides 32, and the caller vouches for the instruction set.
+            unsafe {
+                let scaled = Self::mul(Self::load(x.as_ptr().add(at)), Self::splat(factor));
+                Self::store_i8(to.as_mut_ptr().add(at), scaled);
+            }
+        }
+    }
+
     /// Prefetches into the L1 cache. It is harmless at any address.
     #[inline(always)]
     unsafe fn prefetch<T>(_address: *const T) {}

@@ -24,8 +24,9 @@ pub(crate) struct Workspace {
     /// A mixer's inputs, and its results before their last projection.
     pub(super) projections: Vec<f32>,
     pub(super) mixed: Vec<f32>,
-    /// A feed-forward network's activations.
+    /// A feed-forward network's activations, as floats and as its last projection's operand.
     pub(super) hidden: Vec<f32>,
+    pub(super) activations: Operand,
     /// A sublayer's output, where it is not projected straight into the states.
     pub(super) addends: Vec<f32>,
     pub(super) experts: ExpertBuffers,

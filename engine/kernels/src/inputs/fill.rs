@@ -19,34 +19,61 @@ impl FloatBlock {
     }
 }
 
+/// Some groups of activations as bytes, with a scale for each.
+pub(crate) struct Groups {
+    pub scales: [f32; Self::MOST],
+    pub values: [[i8; 32]; Self::MOST],
+}
+
+impl Groups {
+    pub(crate) const MOST: usize = 16;
+    pub(crate) const ZERO: Self = Self {
+        scales: [0.0; Self::MOST],
+        values: [[0; 32]; Self::MOST],
+    };
+
+    /// Each step passes over all of the `groups`, so that none waits for the step before.
+    #[inline(always)]
+    pub(crate) unsafe fn quantize<S: Floats>(&mut self, groups: &[[f32; 32]]) {
+        let (mut largest, mut factors) = ([0.0; Self::MOST], [0.0; Self::MOST]);
+        for (largest, x) in largest.iter_mut().zip(groups) {
+            // SAFETY: the caller vouches for the instruction set.
+            *largest = unsafe { largest_magnitude::<S, 32>(x) };
+        }
+        for index in 0..Self::MOST {
+            (self.scales[index], factors[index]) = scale_and_factor(largest[index]);
+        }
+        for ((values, x), factor) in self.values.iter_mut().zip(groups).zip(factors) {
+            // SAFETY: the caller vouches for the instruction set.
+            unsafe { S::round_group(x, factor, values) };
+        }
+    }
+}
+
 impl ShortBlock {
-    /// Quantizes a row. Each step passes over all of it, so that none waits for the step before.
+    /// Quantizes a row.
     #[inline(always)]
     pub(crate) unsafe fn fill<S: Floats>(mut blocks: Strided<Self>, row: &[f32], wide: bool) {
-        let groups = row.as_chunks::<32>().0;
+        let (groups, mut quantized) = (row.as_chunks().0, Groups::ZERO);
         if groups.len() % 2 == 1 {
             *blocks.at(groups.len() / 2) = Self::ZERO;
         }
-        for (index, x) in groups.iter().enumerate() {
+        for (batch, groups) in groups.chunks(Groups::MOST).enumerate() {
             // SAFETY: the caller vouches for the instruction set.
-            blocks.at(index / 2).scales[index % 2] = unsafe { largest_magnitude::<S, 32>(x) };
-        }
-        for (index, x) in groups.iter().enumerate() {
-            let (block, half) = (blocks.at(index / 2), index % 2);
-            let values = &mut block.values.as_chunks_mut().0[half];
-            // SAFETY: the caller vouches for the instruction set.
-            block.scales[half] = unsafe { quantize::<S, 32>(x, block.scales[half], values) };
-        }
-        for index in 0..groups.len() {
-            let (block, half) = (blocks.at(index / 2), index % 2);
-            let values = &block.values.as_chunks::<32>().0[half];
-            block.negated_sums[half] = negated_sum(pair_sums(values), wide);
+            unsafe { quantized.quantize::<S>(groups) };
+            for index in 0..groups.len() {
+                let (block, half) = (blocks.at((batch * Groups::MOST + index) / 2), index % 2);
+                let values = &quantized.values[index];
+                block.values.as_chunks_mut().0[half] = *values;
+                block.scales[half] = quantized.scales[index];
+                block.negated_sums[half] = negated_sum(pair_sums(values), wide);
+            }
         }
     }
 }
 
 impl LongBlock {
-    /// Quantizes a row of whole blocks, in passes as [`ShortBlock::fill`] does.
+    /// Quantizes a row of whole blocks, in passes as [`Groups::quantize`] does.
     #[inline(always)]
     pub(crate) unsafe fn fill<S: Floats>(
         mut blocks: Strided<Self>,
@@ -60,8 +87,11 @@ impl LongBlock {
             let block = blocks.at(index);
             // SAFETY: the caller vouches for the instruction set.
             unsafe {
-                block.scale =
-                    quantize::<S, 256>(x, largest_magnitude::<S, 256>(x), &mut block.values);
+                let (scale, factor) = scale_and_factor(largest_magnitude::<S, 256>(x));
+                block.scale = scale;
+                for (x, values) in x.as_chunks().0.iter().zip(block.values.as_chunks_mut().0) {
+                    S::round_group(x, factor, values);
+                }
             }
         }
         for index in 0..blocks.len() {
@@ -99,25 +129,14 @@ unsafe fn largest_magnitude<S: Floats, const N: usize>(x: &[f32; N]) -> f32 {
     }
 }
 
-/// Rounds to multiples of the returned scale, so that the `largest` magnitude becomes 127.
+/// The scale at which the `largest` magnitude is 127, and the factor that takes values to it.
 #[inline(always)]
-unsafe fn quantize<S: Floats, const N: usize>(
-    x: &[f32; N],
-    largest: f32,
-    values: &mut [i8; N],
-) -> f32 {
-    // SAFETY: N is a multiple of every vector width; the caller vouches for the instruction set.
-    unsafe {
-        let inverse = 127.0 / largest;
-        let inverse = S::splat(if inverse.is_finite() { inverse } else { 0.0 });
-        for at in (0..N).step_by(S::LANES) {
-            S::store_i8(
-                values.as_mut_ptr().add(at),
-                S::mul(S::load(x.as_ptr().add(at)), inverse),
-            );
-        }
-        largest / 127.0
-    }
+fn scale_and_factor(largest: f32) -> (f32, f32) {
+    let factor = 127.0 / largest;
+    (
+        largest / 127.0,
+        if factor.is_finite() { factor } else { 0.0 },
+    )
 }
 
 /// The largest sum of the magnitudes of 16 values.

@@ -4,6 +4,9 @@
 
 mod fill;
 
+#[cfg(target_arch = "x86_64")]
+pub(crate) use fill::Groups;
+
 use crate::memory::Line;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,6 +16,7 @@ pub(crate) enum InputKind {
     Long,
     ShortPair,
     LongPair,
+    Signed,
 }
 
 pub(crate) trait InputBlock: Clone + Send {

@@ -9,7 +9,7 @@ use crate::pairs::{LongPair, ShortPair};
 use crate::pool::Disjoint;
 use crate::sets::amx;
 use crate::sets::table::Table;
-use crate::sign_table::SignedGroup;
+use crate::sign_table::{self, SignedGroup};
 use crate::{Compute, Functions, Matrix, Pool};
 
 type Adjust<'a> = &'a (dyn Fn(Functions, &mut [f32]) + Sync);
@@ -30,8 +30,6 @@ pub struct Operand {
     long_pairs: Vec<LongPair>,
     /// For the sign table: the first group of every token, then the second, and so on.
     signed: Vec<SignedGroup>,
-    /// Whether `signed` is of the current tokens.
-    has_signed: bool,
     pub(super) amx: amx::Inputs,
 }
 
@@ -89,29 +87,13 @@ impl Operand {
         (tokens, read, adjust): (usize, impl Fn(usize) -> &'a [f32] + Sync, Option<Adjust>),
         matrices: &[&Matrix],
     ) {
-        let columns = matrices[0].columns();
-        let tiling = Tiling {
-            tokens,
-            columns,
-            tile_tokens: table.tile_tokens,
-            order: table.order,
-        };
-        self.tiling = tiling;
-        self.kinds.clear();
-        self.kinds
-            .extend(matrices.iter().map(|matrix| tiling.kind(matrix)));
-        let sign_table = (matrices.iter()).find_map(|it| table.sign_table_for(it, tokens));
-        self.has_signed = sign_table.is_some();
+        let tiling = self.begin(table, tokens, matrices);
         let floats = tiling.lend(&mut self.floats, &self.kinds);
         let shorts = tiling.lend(&mut self.shorts, &self.kinds);
         let longs = tiling.lend(&mut self.longs, &self.kinds);
         let short_pairs = tiling.lend(&mut self.short_pairs, &self.kinds);
         let long_pairs = tiling.lend(&mut self.long_pairs, &self.kinds);
-        let signed = sign_table.map(|kernels| {
-            let len = 2 * tiling.blocks::<ShortBlock>() * tokens;
-            (self.signed).resize(self.signed.len().max(len), SignedGroup::default());
-            (kernels, Disjoint::new(&mut self.signed))
-        });
+        let signed = tiling.lend(&mut self.signed, &self.kinds);
         // The tokens of a tile share cache lines, so one task fills them all if there are enough
         // tiles.
         let together = match tiling.tokens / tiling.largest_tile() >= pool.map_or(0, Pool::threads)
@@ -136,10 +118,8 @@ impl Operand {
                         tiling.fill(&longs, (token, row), table.floats.fill_long);
                         tiling.fill_pairs(&short_pairs, (token, row), table.floats.fill_short);
                         tiling.fill_pairs(&long_pairs, (token, row), table.floats.fill_long);
-                        if let (Some(shorts), Some((kernels, groups))) = (&shorts, &signed) {
-                            let shorts = tiling.of_token(shorts, token);
-                            let groups = groups.strided(token, tiling.tokens, 2 * shorts.len());
-                            (kernels.split_signs)(shorts, groups);
+                        if let Some(kernels) = table.sign_table {
+                            tiling.fill(&signed, (token, row), kernels.fill);
                         }
                     }
                 }
@@ -150,6 +130,27 @@ impl Operand {
             Some(pool) => pool.run(tasks, fill),
             None => (0..tasks).for_each(fill),
         }
+    }
+
+    /// Forgets the last tokens, and chooses the forms that `matrices` need for the next.
+    fn begin(&mut self, table: &Table, tokens: usize, matrices: &[&Matrix]) -> Tiling {
+        let tiling = Tiling::new(table, tokens, matrices[0].columns());
+        self.tiling = tiling;
+        self.kinds.clear();
+        (self.kinds).extend(matrices.iter().map(|matrix| tiling.kind(matrix)));
+        tiling
+    }
+
+    /// Begins an operand that the caller writes, if the sign table multiplies it by `matrix`.
+    pub(super) fn begin_signed(
+        &mut self,
+        table: &Table,
+        tokens: usize,
+        matrix: &Matrix,
+    ) -> Option<Disjoint<'_, SignedGroup>> {
+        self.amx.reset(None);
+        let tiling = self.begin(table, tokens, &[matrix]);
+        tiling.lend(&mut self.signed, &self.kinds)
     }
 
     fn gather_for_amx(&mut self, compute: &Compute, matrices: &[&Matrix]) {
@@ -172,10 +173,25 @@ impl Operand {
         tiles.start * tile_tokens..self.tokens().min(tiles.end * tile_tokens)
     }
 
-    /// The inputs of the sign table's kernel, from `first_token` on.
-    pub(super) fn signed_groups(&self, first_token: usize) -> &[SignedGroup] {
-        assert!(self.has_signed);
-        &self.signed[first_token..]
+    /// The fewest tiles that are worth a task of their own.
+    pub(super) fn least_tiles(&self) -> usize {
+        match self.kinds.contains(&InputKind::Signed) {
+            true => sign_table::LEAST_TOKENS.div_ceil(self.tiling.largest_tile()),
+            false => 1,
+        }
+    }
+
+    /// The form in which `matrix` reads the operand, which must have been filled for it.
+    fn kind(&self, matrix: &Matrix) -> InputKind {
+        let kind = self.tiling.kind(matrix);
+        assert!(self.tiling.columns == matrix.columns() && self.kinds.contains(&kind));
+        kind
+    }
+
+    /// The inputs of the sign table's kernel, if that is what multiplies `matrix`.
+    pub(super) fn signed_groups(&self, matrix: &Matrix) -> Option<&[SignedGroup]> {
+        let len = self.tiling.blocks::<SignedGroup>() * self.tokens();
+        (self.kind(matrix) == InputKind::Signed).then(|| &self.signed[..len])
     }
 
     /// The tiles in which `matrix` multiplies these `tokens`, which are from `tokens_of`.
@@ -184,8 +200,7 @@ impl Operand {
         matrix: &Matrix,
         tokens: Range<usize>,
     ) -> impl ExactSizeIterator<Item = TileInputs> + Clone {
-        let (tiling, kind) = (self.tiling, self.tiling.kind(matrix));
-        assert!(tiling.columns == matrix.columns() && self.kinds.contains(&kind));
+        let (tiling, kind) = (self.tiling, self.kind(matrix));
         tokens
             .step_by(tiling.most_tokens(kind))
             .map(move |first_token| match kind {
@@ -194,6 +209,7 @@ impl Operand {
                 InputKind::Long => tiling.tile(&self.longs, first_token),
                 InputKind::ShortPair => tiling.tile(&self.short_pairs, first_token),
                 InputKind::LongPair => tiling.tile(&self.long_pairs, first_token),
+                InputKind::Signed => unreachable!("the sign table takes no tiles"),
             })
     }
 }

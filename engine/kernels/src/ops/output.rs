@@ -109,30 +109,51 @@ impl<'a> Output<'a> {
     #[inline]
     pub(super) unsafe fn activate_strip(
         &self,
-        (first, second): Factors,
+        factors: Factors,
         activation: Activation,
         index: usize,
         inputs: Inputs,
     ) {
-        let (table, strip) = (self.table, |matrix| Strip { matrix, index });
-        let write = |first_token, sums: &[StripSums]| {
-            // SAFETY: the caller vouches for these columns.
-            unsafe { self.write((strip(first), 0), first_token, sums, Combine::Replace) }
+        let strip = Strip {
+            matrix: factors.0,
+            index,
         };
-        SCRATCH.with_borrow_mut(|[gates, factors]| {
-            let gates = strip(first).multiply(table, inputs.clone(), gates, |first_token, sums| {
-                Functions(table).activate(sums.as_flattened_mut(), activation);
-                if second.is_none() {
-                    write(first_token, sums);
-                }
-            });
-            let Some(second) = second else { return };
-            strip(second).multiply(table, inputs, factors, |first_token, sums| {
-                let gates = gates[first_token..].as_flattened();
-                (sums.as_flattened_mut().iter_mut().zip(gates))
-                    .for_each(|(sum, gate)| *sum *= gate);
-                write(first_token, sums);
-            });
-        });
+        activate_strip(
+            self.table,
+            (factors, activation),
+            index,
+            inputs,
+            |first_token, sums| {
+                // SAFETY: the caller vouches for these columns.
+                unsafe { self.write((strip, 0), first_token, sums, Combine::Replace) }
+            },
+        );
     }
+}
+
+/// Computes the strip at `index` of an activated product. It calls `write` with a few tokens' results
+/// at a time, and the first of those tokens.
+#[inline]
+pub(super) fn activate_strip(
+    table: &'static Table,
+    ((first, second), activation): (Factors, Activation),
+    index: usize,
+    inputs: Inputs,
+    write: impl Fn(usize, &[StripSums]),
+) {
+    let strip = |matrix| Strip { matrix, index };
+    SCRATCH.with_borrow_mut(|[gates, factors]| {
+        let gates = strip(first).multiply(table, inputs.clone(), gates, |first_token, sums| {
+            Functions(table).activate(sums.as_flattened_mut(), activation);
+            if second.is_none() {
+                write(first_token, sums);
+            }
+        });
+        let Some(second) = second else { return };
+        strip(second).multiply(table, inputs, factors, |first_token, sums| {
+            let gates = gates[first_token..].as_flattened();
+            (sums.as_flattened_mut().iter_mut().zip(gates)).for_each(|(sum, gate)| *sum *= gate);
+            write(first_token, sums);
+        });
+    });
 }

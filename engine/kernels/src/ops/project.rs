@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use super::division::Division;
 use super::operand::Operand;
-use super::output::{Factors, Inputs, Output};
+use super::output::{Factors, Inputs, Output, activate_strip};
 use super::strip::Strip;
-use crate::tile::STRIP_ROWS;
+use crate::tile::{STRIP_ROWS, StripSums};
 use crate::{Compute, Matrix};
 
 /// AMX takes this many tokens at once, so a strip is cut no finer.
@@ -105,7 +105,7 @@ impl Compute {
         // The tiles that a task takes together.
         let unit = match self.amx {
             Some(_) => AMX_TOKENS.div_ceil(self.table.tile_tokens),
-            None => 1,
+            None => operand.least_tiles(),
         };
         let tiles = operand.tile_count();
         let division = Division::new(strips, tiles.div_ceil(unit), self.pool.threads());
@@ -151,6 +151,38 @@ impl Compute {
             let inputs = (operand, tiles);
             // SAFETY: each pair of strip and tile comes once.
             unsafe { output.activate_strip((first, second), activation, index, inputs) };
+        });
+    }
+
+    /// [`project_activated`](Self::project_activated), whose results become the operand of the
+    /// `next` matrix. They may pass through `scratch`.
+    pub fn project_activated_for(
+        &self,
+        (factors, activation): (Factors, Activation),
+        operand: &Operand,
+        (next, results): (&Matrix, &mut Operand),
+        scratch: &mut Vec<f32>,
+    ) {
+        let ((first, second), tokens, table) = (factors, operand.tokens(), self.table);
+        assert_eq!(first.rows(), next.columns());
+        let signed = results.begin_signed(table, tokens, next);
+        let Some((kernels, groups)) = table.sign_table.zip(signed) else {
+            let len = tokens * first.rows();
+            scratch.resize(scratch.len().max(len), 0.0);
+            self.project_activated(factors, activation, operand, &mut scratch[..len]);
+            return results.fill(self, &scratch[..len], &[next]);
+        };
+        // A strip's results are one group of the next operand, so they are quantized while in cache.
+        (self.pool).note_traffic(|| first.bytes() + second.map_or(0, Matrix::bytes));
+        self.divide(first.strips(), operand, |index, tiles| {
+            let write = |first_token, sums: &[StripSums]| {
+                // SAFETY: the table is an available one, and each pair of strip and tile comes once.
+                unsafe {
+                    let groups = groups.strided(index * tokens + first_token, 1, sums.len());
+                    (kernels.fill)(groups, sums.as_flattened());
+                }
+            };
+            activate_strip(table, (factors, activation), index, (operand, tiles), write);
         });
     }
 

@@ -70,12 +70,13 @@ impl Strip<'_> {
             return sums;
         }
         let sums = aligned(sums, tokens.end);
-        if let Some(kernels) = table.sign_table_for(self.matrix, tokens.len()) {
+        if let Some((kernels, inputs)) = table.sign_table.zip(operand.signed_groups(self.matrix)) {
             sums[tokens.clone()].fill([0.0; STRIP_ROWS]);
             let product = sign_table::Product {
                 panels,
-                inputs: operand.signed_groups(tokens.start),
-                stride: operand.tokens(),
+                inputs,
+                tokens: operand.tokens(),
+                first_token: tokens.start,
                 sums: &mut sums[tokens.clone()],
             };
             // SAFETY: the table is an available one, and `Operand::tiles` checked the inputs.

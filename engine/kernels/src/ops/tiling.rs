@@ -1,11 +1,11 @@
 //! Where each token's blocks lie in an operand.
 
-use crate::Matrix;
 use crate::formats::bands::Order;
 use crate::inputs::{InputBlock, InputKind};
 use crate::pairs::{BAND_TOKENS, Pair};
 use crate::pool::{Disjoint, Strided};
-use crate::sets::table::Fill;
+use crate::sets::table::{Fill, Table};
+use crate::{Matrix, Technique, sign_table};
 
 /// Blocks are stored tile by tile, and within a tile in the order that the kernel reads them.
 #[derive(Clone, Copy, Default)]
@@ -15,6 +15,8 @@ pub(super) struct Tiling {
     /// The most tokens in a tile, unless it is of pairs.
     pub tile_tokens: usize,
     pub order: Order,
+    /// Whether the sign table multiplies the matrices that fit it.
+    pub uses_sign_table: bool,
 }
 
 /// What one call of a tile kernel reads.
@@ -34,6 +36,18 @@ impl TileInputs {
 }
 
 impl Tiling {
+    pub(super) fn new(table: &Table, tokens: usize, columns: usize) -> Self {
+        Self {
+            tokens,
+            columns,
+            tile_tokens: table.tile_tokens,
+            order: table.order,
+            uses_sign_table: table.sign_table.is_some()
+                && tokens >= sign_table::LEAST_TOKENS
+                && Technique::Expansion.is_on(),
+        }
+    }
+
     pub(super) fn blocks<B: InputBlock>(self) -> usize {
         self.columns.div_ceil(B::COLUMNS)
     }
@@ -41,6 +55,7 @@ impl Tiling {
     /// Weights in bands multiply pairs of tokens.
     pub(super) fn kind(self, matrix: &Matrix) -> InputKind {
         match (self.order.for_format(matrix.format), matrix.input_kind()) {
+            _ if self.uses_sign_table && matrix.fits_sign_table => InputKind::Signed,
             (Order::Panel, kind) => kind,
             (_, InputKind::Short) => InputKind::ShortPair,
             _ => InputKind::LongPair,
@@ -50,11 +65,12 @@ impl Tiling {
     pub(super) fn most_tokens(self, kind: InputKind) -> usize {
         match kind {
             InputKind::ShortPair | InputKind::LongPair => BAND_TOKENS,
+            InputKind::Signed => self.tokens,
             _ => self.tile_tokens,
         }
     }
 
-    /// The tokens in the largest tile of any kind. The other tiles' sizes divide it.
+    /// The tokens in the largest tile that a tile kernel takes. The other tiles' sizes divide it.
     pub(super) fn largest_tile(self) -> usize {
         match self.order {
             Order::Panel => self.tile_tokens,

@@ -48,6 +48,18 @@ impl<const VNNI: bool> Floats for Avx2<VNNI> {
             let two = _mm_max_ps(four, _mm_movehl_ps(four, four));
             _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)))
         };
+        fn round_group(x: &[f32; 32], factor: f32, to: &mut [i8; 32]) = {
+            let mut words = [_mm256_setzero_si256(); 4];
+            for index in 0..4 {
+                let scaled = Self::mul(Self::load(x.as_ptr().add(8 * index)), Self::splat(factor));
+                words[index] = _mm256_cvtps_epi32(scaled);
+            }
+            let [a, b, c, d] = words;
+            let bytes = _mm256_packs_epi16(_mm256_packs_epi32(a, b), _mm256_packs_epi32(c, d));
+            // Packing works within each half of a vector, which leaves the quads out of order.
+            let order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+            _mm256_storeu_si256(to.as_mut_ptr().cast(), _mm256_permutevar8x32_epi32(bytes, order));
+        };
     }
 
     #[inline(always)]

@@ -7,7 +7,7 @@ use rand_chacha::ChaCha8Rng;
 use rand_chacha::rand_core::SeedableRng;
 
 use super::table::{Table, table};
-use crate::samples::{extreme_weights, pack, values_of_every_magnitude};
+use crate::samples::{extreme_weights, pack, stop_at_minus_127, values_of_every_magnitude};
 use crate::simd::{Bytes, Floats, Ints, Scalar};
 use crate::{Combine, Compute, Format, KernelSet, Operand, self_check};
 
@@ -156,7 +156,7 @@ fn agrees_with_the_reference(work: impl Fn(&Compute) -> Vec<u32>) {
     #[cfg(target_arch = "x86_64")]
     assert!(
         is_x86_feature_detected!("avx2"),
-        "`split_signs` has no twin"
+        "filling for the sign table has no twin"
     );
     let mut compute = Compute::new(1, Some(KernelSet::Scalar)).unwrap();
     let expected = work(&compute);
@@ -181,7 +181,11 @@ fn no_run_is_taken_for_narrow_that_is_not() {
         Format::Q6K,
         Format::Q8_0,
     ] {
-        let weights = extreme_weights(&mut ChaCha8Rng::seed_from_u64(0), format);
+        let mut weights = extreme_weights(&mut ChaCha8Rng::seed_from_u64(0), format);
+        if format == Format::Q8_0 {
+            // Otherwise the sign table would not take them.
+            stop_at_minus_127(&mut weights);
+        }
         agrees_with_the_reference(|compute| {
             let matrix = pack(compute, format, 256, &weights).unwrap();
             let (mut operand, mut output) = (Operand::default(), vec![0.0; x.len() / 256 * 16]);

@@ -1,5 +1,6 @@
 //! The table of kernels that each instruction set compiles from the shared code.
 
+use crate::DeltaStep;
 use crate::attention::AttentionKernels;
 use crate::epilogue::Destination;
 use crate::formats::Format;
@@ -9,7 +10,6 @@ use crate::memory::Line;
 use crate::pool::Strided;
 use crate::sign_table;
 use crate::tile::{StripSums, Tile};
-use crate::{DeltaStep, Matrix, Technique};
 
 /// One instruction set's compiled kernels.
 pub(crate) struct Table {
@@ -23,18 +23,6 @@ pub(crate) struct Table {
     /// What takes the place of expansion for Q8_0, if integer products have only 16 bits.
     pub sign_table: Option<sign_table::Kernels>,
     pub floats: FloatKernels,
-}
-
-impl Table {
-    /// The sign table's kernels, if they should multiply `matrix` by so many tokens.
-    pub(crate) fn sign_table_for(
-        &self,
-        matrix: &Matrix,
-        tokens: usize,
-    ) -> Option<sign_table::Kernels> {
-        let pays = matrix.format == Format::Q8_0 && tokens >= sign_table::LEAST_TOKENS;
-        (self.sign_table).filter(|_| pays && Technique::Expansion.is_on())
-    }
 }
 
 /// How a format's blocks are expanded to bytes, and the full tile kernel for expanded blocks.
@@ -213,14 +201,17 @@ macro_rules! table {
             sign_table: None,
             #[cfg(target_arch = "x86_64")]
             sign_table: {
+                use $crate::pool::Strided;
                 use $crate::sets::table::entry;
-                use $crate::sign_table::{self, Kernels, Product};
+                use $crate::sign_table::{self, Kernels, Product, SignedGroup};
 
                 const VECTORS: usize = tile::STRIP_ROWS / <$simd as Floats>::LANES;
                 match <$simd as Ints>::WIDE {
                     true => None,
                     false => Some(Kernels {
-                        split_signs: sign_table::split_signs,
+                        fill: entry!(fill_signed, [$($features)?] |to: Strided<SignedGroup>, x: &[f32]| {
+                            sign_table::fill::<$simd>(to, x)
+                        }),
                         multiply: entry!(by_sign_table, [$($features)?] |product: Product| {
                             sign_table::multiply::<$simd, VECTORS>(product)
                         }),

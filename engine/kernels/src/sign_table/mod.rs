@@ -5,22 +5,21 @@
 //! signs for each token would cost as much as the product. So each quad of weights is written once
 //! to a table, under all 16 patterns of signs, and each token reads the pattern that it needs.
 //!
-//! The table holds `!w`, which is `-w - 1`, because no byte is the negation of -128. Each group of
-//! inputs carries the correction for that. Most groups also have small enough magnitudes for two
-//! quads to share a 16-bit sum (split.rs). The float steps are those of the packed tile.
+//! Most groups of inputs have small enough magnitudes for two quads to share a 16-bit sum
+//! (fill.rs). The float steps are those of the packed tile.
 #![cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "it is x86's"))]
 
 #[cfg(target_arch = "x86_64")]
-mod split;
+mod fill;
 
 #[cfg(target_arch = "x86_64")]
-pub(crate) use split::split_signs;
+pub(crate) use fill::fill;
 
 use crate::formats::{Layout, QUADS, Uniform};
-use crate::inputs::ShortBlock;
+use crate::inputs::{InputBlock, InputKind};
 use crate::memory::Line;
 use crate::panel::{PANEL_ROWS, Rows};
-use crate::pool::Strided;
+use crate::sets::table::Fill;
 use crate::simd::{Ints, unroll};
 use crate::tile::{STRIP_PANELS, StripSums, prefetch_distance};
 
@@ -31,16 +30,15 @@ const BLOCK_LINES: usize = <Uniform<8> as Layout>::LINES;
 /// Multiplying by this adds a lane's two 16-bit halves.
 const ONES: u32 = 0x0001_0001;
 
-/// The bits to flip in a packed quad, for each pattern. Packed weights are offset by 128, so flipping
-/// a byte's top bit makes it signed, and flipping the other seven gives its complement.
-const FLIPS: [u32; PATTERNS] = {
-    let (mut flips, mut at) = ([0; PATTERNS], 0);
+/// The bytes of a quad that each pattern negates.
+const NEGATED_BYTES: [u32; PATTERNS] = {
+    let (mut masks, mut at) = ([0; PATTERNS], 0);
     while at < 4 * PATTERNS {
         let (pattern, byte) = (at / 4, at % 4);
-        flips[pattern] |= [0x80, 0x7f][pattern >> byte & 1] << (8 * byte);
+        masks[pattern] |= [0, 0xff][pattern >> byte & 1] << (8 * byte);
         at += 1;
     }
-    flips
+    masks
 };
 
 /// A quad of a strip's signed weights, under one pattern of signs.
@@ -49,23 +47,40 @@ type Entry = [Line; STRIP_PANELS];
 type SignTable = [[Entry; PATTERNS]; QUADS];
 
 /// 32 quantized activations, with their quads in the order in which they are multiplied.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 #[repr(C, align(64))]
 pub(crate) struct SignedGroup {
     magnitudes: [u32; QUADS],
     /// Where each quad's entry is in the table, in bytes.
     offsets: [u16; QUADS],
-    /// The sum of the negative values' magnitudes.
-    correction: u32,
     scale: f32,
     /// Whether each two quads can share a 16-bit sum, whatever the weights.
     is_paired: bool,
 }
 
+impl InputBlock for SignedGroup {
+    const KIND: InputKind = InputKind::Signed;
+    const COLUMNS: usize = 32;
+    const ZERO: Self = Self {
+        magnitudes: [0; QUADS],
+        offsets: [0; QUADS],
+        scale: 0.0,
+        is_paired: false,
+    };
+}
+
+/// Whether the table can hold these GGUF blocks of Q8_0. It cannot if a weight is -128, whose
+/// negation is no byte. The format allows that, but quantizers stop at -127.
+pub(crate) fn can_negate(blocks: &[u8]) -> bool {
+    let (blocks, _) = blocks.as_chunks::<34>();
+    let least = |[_, _, weights @ ..]: &[u8; 34]| weights.map(u8::cast_signed).into_iter().min();
+    blocks.iter().all(|block| least(block) != Some(i8::MIN))
+}
+
 /// One instruction set's kernels.
 #[derive(Clone, Copy)]
 pub(crate) struct Kernels {
-    pub split_signs: unsafe fn(Strided<ShortBlock>, Strided<SignedGroup>),
+    pub fill: Fill<SignedGroup>,
     pub multiply: unsafe fn(Product),
 }
 
@@ -73,10 +88,11 @@ pub(crate) struct Kernels {
 pub(crate) struct Product<'a> {
     /// A strip of packed Q8_0 weights.
     pub panels: [&'a [Line]; STRIP_PANELS],
-    /// The first group of each token, then `stride` further on the second, and so on.
+    /// The first group of all the operand's `tokens`, then the second, and so on.
     pub inputs: &'a [SignedGroup],
-    pub stride: usize,
-    /// Each token's sums, to which the products are added.
+    pub tokens: usize,
+    pub first_token: usize,
+    /// The sums of the tokens from `first_token` on, to which the products are added.
     pub sums: &'a mut [StripSums],
 }
 
@@ -85,13 +101,13 @@ pub(crate) struct Product<'a> {
 pub(crate) unsafe fn multiply<S: Ints, const R: usize>(product: Product) {
     let mut table = std::mem::MaybeUninit::<SignTable>::uninit();
     let table = table.as_mut_ptr();
-    for group in 0..product.panels[0].len() / BLOCK_LINES * 2 {
+    for (group, inputs) in product.inputs.chunks(product.tokens).enumerate() {
         let rows: [Rows; R] = std::array::from_fn(|r| Rows {
             block: product.panels[r * S::LANES / PANEL_ROWS].as_ptr(),
             lane: r * S::LANES % PANEL_ROWS,
             ahead: prefetch_distance(),
         });
-        let inputs = &product.inputs[group * product.stride..][..product.sums.len()];
+        let inputs = &inputs[product.first_token..][..product.sums.len()];
         // SAFETY: the group is within the panels, the table is written before it is read, a sum's
         // vectors make up a strip, and the caller vouches for the instruction set.
         unsafe {
@@ -124,15 +140,20 @@ unsafe fn write_table<S: Ints, const R: usize>(group: [Rows; R], table: *mut Sig
     for quad in 0..QUADS {
         // SAFETY: the caller vouches for the instruction set, the group and the table.
         unsafe {
-            let mut weights = [S::splat_int(0); R];
+            let (mut signed, mut flips) = ([S::splat_int(0); R], [S::splat_int(0); R]);
             for r in 0..R {
-                weights[r] = group[r].line::<S>(quad);
+                // Packed weights are offset by 128, so a byte's negation is 256 less it. None is
+                // zero, and so one subtraction negates all four.
+                let packed = group[r].line::<S>(quad);
+                flips[r] = S::xor(packed, S::subtract(S::splat_int(0x0101_0100), packed));
+                signed[r] = S::xor(packed, S::splat_int(0x8080_8080));
             }
             for pattern in 0..PATTERNS {
-                let flips = S::splat_int(FLIPS[pattern]);
+                let mask = S::splat_int(NEGATED_BYTES[pattern]);
                 let entry = (&raw mut (*table)[quad][pattern]).cast::<u32>();
                 for r in 0..R {
-                    S::store_int(entry.add(r * S::LANES), S::xor(weights[r], flips));
+                    let weights = S::xor(signed[r], S::and(flips[r], mask));
+                    S::store_int(entry.add(r * S::LANES), weights);
                 }
             }
         }
@@ -147,7 +168,7 @@ unsafe fn dot<S: Ints, const R: usize, const RUN: usize>(
 ) -> [S::I; R] {
     // SAFETY: each offset is that of an entry, and the caller vouches for the instruction set.
     unsafe {
-        let mut totals = [S::splat_int(input.correction); R];
+        let mut totals = [S::splat_int(0); R];
         unroll!(first in [0, 1, 2, 3, 4, 5, 6, 7] {
             if first.is_multiple_of(RUN) {
                 for r in 0..R {

@@ -1,12 +1,14 @@
 //! A dense feed-forward network. An expert is one too.
 
+use std::mem;
+
 use drover_kernels::Matrix;
 
 use crate::Error;
 use crate::model::architecture::Gate;
 use crate::model::loader::Loader;
 use crate::model::norm::{Norm, SublayerNorms};
-use crate::model::step::{Step, sized};
+use crate::model::step::Step;
 
 pub(in crate::model) struct Dense {
     pub(super) gate: Option<Matrix>,
@@ -47,23 +49,25 @@ impl Dense {
         [self.factors().0, &self.up]
     }
 
-    /// Runs the network up to its last projection, into the workspace's `hidden`.
+    /// Runs the network up to its last projection, into the workspace's `activations`.
     pub(in crate::model) fn activate(&self, step: &mut Step, norm: Option<&Norm>) {
         step.read_states(&self.inputs(), norm);
-        let (len, activation) = (step.rows() * self.up.rows(), step.model.config.activation);
-        let hidden = sized(&mut step.work.hidden, len);
-        (step.compute).project_activated(self.factors(), activation, &step.work.operand, hidden);
+        let (activated, work) = (
+            (self.factors(), step.model.config.activation),
+            &mut *step.work,
+        );
+        let next = (&self.down, &mut work.activations);
+        (step.compute).project_activated_for(activated, &work.operand, next, &mut work.hidden);
     }
 
     /// Makes what `activate` left the operand of the last projection.
-    pub(super) fn read_activations(&self, step: &mut Step) {
-        let (len, work) = (step.rows() * self.up.rows(), &mut *step.work);
-        (work.operand).fill(step.compute, &work.hidden[..len], &[&self.down]);
+    pub(super) fn read_activations(step: &mut Step) {
+        mem::swap(&mut step.work.operand, &mut step.work.activations);
     }
 
     /// Projects what `activate` left, and adds that to the states.
     pub(in crate::model) fn add(&self, step: &mut Step, norms: &SublayerNorms) {
-        self.read_activations(step);
+        Self::read_activations(step);
         step.add_product(&self.down, norms);
     }
 }

@@ -139,7 +139,7 @@ impl Mixture {
             weights.iter_mut().for_each(|it| *it = sigmoid(*it));
         }
         shared.activate(step, norm);
-        shared.read_activations(step);
+        Dense::read_activations(step);
         let outputs = &mut step.work.addends[..len];
         compute.project(
             &[&shared.down],
