@@ -63,11 +63,15 @@ impl ShortBlock {
             unsafe { quantized.quantize::<S>(groups) };
             for index in 0..groups.len() {
                 let (block, half) = (blocks.at((batch * Groups::MOST + index) / 2), index % 2);
-                let values = &quantized.values[index];
-                block.values.as_chunks_mut().0[half] = *values;
+                block.values.as_chunks_mut().0[half] = quantized.values[index];
                 block.scales[half] = quantized.scales[index];
-                block.negated_sums[half] = negated_sum(pair_sums(values), wide);
             }
+        }
+        // In the loop above, the compiler would not vectorize this.
+        for index in 0..groups.len() {
+            let (block, half) = (blocks.at(index / 2), index % 2);
+            let values = &block.values.as_chunks::<32>().0[half];
+            block.negated_sums[half] = negated_sum(pair_sums(values), wide);
         }
     }
 }

@@ -7,6 +7,9 @@ use crate::pool::{Disjoint, Strided};
 use crate::sets::table::{Fill, Table};
 use crate::{Matrix, Technique, sign_table};
 
+/// How many blocks are quantized together before they are copied into pairs. One alone is slower.
+const BLOCKS_PER_FILL: usize = 8;
+
 /// Blocks are stored tile by tile, and within a tile in the order that the kernel reads them.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Tiling {
@@ -142,13 +145,17 @@ impl Tiling {
     ) {
         let Some(pairs) = pairs else { return };
         // SAFETY: the caller vouches for the pair.
-        let (mut pairs, mut block) = (unsafe { self.of_token(pairs, token) }, P::Single::ZERO);
-        for (index, values) in row.chunks(P::COLUMNS).enumerate() {
+        let mut pairs = unsafe { self.of_token(pairs, token) };
+        let mut blocks = [P::Single::ZERO; BLOCKS_PER_FILL];
+        for (batch, values) in row.chunks(BLOCKS_PER_FILL * P::COLUMNS).enumerate() {
+            let blocks = &mut blocks[..values.len().div_ceil(P::COLUMNS)];
             // SAFETY: the caller vouches for the kernel.
-            unsafe { fill(Strided::one(&mut block), values) };
-            pairs.at(index).set(token % 2, &block);
-            if token + 1 == self.tokens {
-                pairs.at(index).set(1, &block);
+            unsafe { fill(Strided::adjacent(blocks), values) };
+            for (index, block) in (batch * BLOCKS_PER_FILL..).zip(blocks) {
+                pairs.at(index).set(token % 2, block);
+                if token + 1 == self.tokens {
+                    pairs.at(index).set(1, block);
+                }
             }
         }
     }

@@ -64,11 +64,11 @@ pub(crate) struct Strided<'a, T> {
 }
 
 impl<'a, T> Strided<'a, T> {
-    pub(crate) fn one(item: &'a mut T) -> Self {
+    pub(crate) fn adjacent(items: &'a mut [T]) -> Self {
         Self {
-            first: item,
+            first: items.as_mut_ptr(),
             stride: 1,
-            len: 1,
+            len: items.len(),
             borrow: PhantomData,
         }
     }

@@ -30,17 +30,6 @@ const BLOCK_LINES: usize = <Uniform<8> as Layout>::LINES;
 /// Multiplying by this adds a lane's two 16-bit halves.
 const ONES: u32 = 0x0001_0001;
 
-/// The bytes of a quad that each pattern negates.
-const NEGATED_BYTES: [u32; PATTERNS] = {
-    let (mut masks, mut at) = ([0; PATTERNS], 0);
-    while at < 4 * PATTERNS {
-        let (pattern, byte) = (at / 4, at % 4);
-        masks[pattern] |= [0, 0xff][pattern >> byte & 1] << (8 * byte);
-        at += 1;
-    }
-    masks
-};
-
 /// A quad of a strip's signed weights, under one pattern of signs.
 type Entry = [Line; STRIP_PANELS];
 /// One group of a strip. At 16 KiB, it stays in the L1 cache while the tokens pass.
@@ -138,23 +127,21 @@ pub(crate) unsafe fn multiply<S: Ints, const R: usize>(product: Product) {
 #[inline(always)]
 unsafe fn write_table<S: Ints, const R: usize>(group: [Rows; R], table: *mut SignTable) {
     for quad in 0..QUADS {
-        // SAFETY: the caller vouches for the instruction set, the group and the table.
-        unsafe {
-            let (mut signed, mut flips) = ([S::splat_int(0); R], [S::splat_int(0); R]);
-            for r in 0..R {
+        for r in 0..R {
+            // SAFETY: the caller vouches for the instruction set, the group and the table.
+            unsafe {
                 // Packed weights are offset by 128, so a byte's negation is 256 less it. None is
                 // zero, and so one subtraction negates all four.
                 let packed = group[r].line::<S>(quad);
-                flips[r] = S::xor(packed, S::subtract(S::splat_int(0x0101_0100), packed));
-                signed[r] = S::xor(packed, S::splat_int(0x8080_8080));
-            }
-            for pattern in 0..PATTERNS {
-                let mask = S::splat_int(NEGATED_BYTES[pattern]);
-                let entry = (&raw mut (*table)[quad][pattern]).cast::<u32>();
-                for r in 0..R {
-                    let weights = S::xor(signed[r], S::and(flips[r], mask));
+                let flips = S::xor(packed, S::subtract(S::splat_int(0x0101_0100), packed));
+                let mut weights = S::xor(packed, S::splat_int(0x8080_8080));
+                // In the order of a Gray code, each pattern differs from the next in one sign.
+                unroll!(step in [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15] {
+                    let entry = (&raw mut (*table)[quad][step ^ step >> 1]).cast::<u32>();
                     S::store_int(entry.add(r * S::LANES), weights);
-                }
+                    let next_sign = S::splat_int(0xff << (8 * (step.trailing_ones() % 4)));
+                    weights = S::in_order(S::xor(weights, S::and(flips, next_sign)));
+                });
             }
         }
     }

@@ -14,8 +14,6 @@ use crate::{Compute, Technique};
 
 /// The queries in a typical block. More would gain little, since keys are then seldom read.
 const BLOCK_QUERIES: usize = 48;
-/// A block takes more queries if their scores are so few, since those then stay in the L2 cache.
-const CACHED_SCORES: usize = 1 << 15;
 /// About the most scores that a block keeps, unless one tile has more. It bounds a thread's memory.
 const BLOCK_SCORES: usize = 1 << 19;
 /// The fewest blocks of a prompt for each thread. With two, a slow thread can be relieved of one.
@@ -286,8 +284,7 @@ fn query_blocks(
     let (mut blocks, mut first) = (Vec::new(), 0);
     for run in tiles.chunk_by(same_span) {
         let own: usize = run.iter().map(cost).sum();
-        let positions = run[run.len() - 1].positions.len();
-        let fitting = BLOCK_QUERIES.clamp(CACHED_SCORES / positions, BLOCK_SCORES / positions);
+        let fitting = BLOCK_QUERIES.min(BLOCK_SCORES / run[run.len() - 1].positions.len());
         let fewest = run.len().div_ceil((fitting / setting.tile_queries).max(1));
         let count = match span(&run[0]).positions.len() {
             // Memory bounds decoding, so its tiles part only if they are over a thread's share.
