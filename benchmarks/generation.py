@@ -95,15 +95,16 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     flags = parser.parse_args()
     command = [flags.drover, "serve", "-m", flags.model, "-t", str(flags.threads), "-np", "8"]
-    variants = {"Drover": []} | {f"Drover, {it}": ["--kernels", it] for it in flags.kernels}
+    commands = {"Drover": command}
+    commands |= {f"Drover, {name}": [*command, "--kernels", name] for name in flags.kernels}
 
     print(f"{PEER} {openvino_genai.__version__}; medians of {flags.rounds} rounds\n")
     print("| Case | Engine | Tokens a second | Ratio to the peer |")
     print("| --- | --- | --- | --- |")
     with ExitStack() as stack:
         engines = {PEER: openvino_engine(flags.model, flags.threads)}
-        for name, more in variants.items():
-            engines[name] = drover_engine(stack.enter_context(serving(command + more, None)))
+        for name, command in commands.items():
+            engines[name] = drover_engine(stack.enter_context(serving(command, None)))
         for case in CASES:
             compare(engines, case, flags.rounds)
 
