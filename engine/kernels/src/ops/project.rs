@@ -140,17 +140,18 @@ impl Compute {
     /// are fused, so the intermediate results stay in cache.
     pub fn project_activated(
         &self,
-        (first, second): Factors,
+        factors: Factors,
         activation: Activation,
         operand: &Operand,
         output: &mut [f32],
     ) {
+        let first = factors.0;
         let output = Output::new(self, output, operand, first.rows());
-        (self.pool).note_traffic(|| first.bytes() + second.map_or(0, Matrix::bytes));
+        self.pool.note_traffic(|| bytes_of(factors));
         self.divide(first.strips(), operand, |index, tiles| {
             let inputs = (operand, tiles);
             // SAFETY: each pair of strip and tile comes once.
-            unsafe { output.activate_strip((first, second), activation, index, inputs) };
+            unsafe { output.activate_strip(factors, activation, index, inputs) };
         });
     }
 
@@ -163,7 +164,7 @@ impl Compute {
         (next, results): (&Matrix, &mut Operand),
         scratch: &mut Vec<f32>,
     ) {
-        let ((first, second), tokens, table) = (factors, operand.tokens(), self.table);
+        let (first, tokens, table) = (factors.0, operand.tokens(), self.table);
         assert_eq!(first.rows(), next.columns());
         let signed = results.begin_signed(table, tokens, next);
         let Some((kernels, groups)) = table.sign_table.zip(signed) else {
@@ -173,7 +174,7 @@ impl Compute {
             return results.fill(self, &scratch[..len], &[next]);
         };
         // A strip's results are one group of the next operand, so they are quantized while in cache.
-        (self.pool).note_traffic(|| first.bytes() + second.map_or(0, Matrix::bytes));
+        self.pool.note_traffic(|| bytes_of(factors));
         self.divide(first.strips(), operand, |index, tiles| {
             let write = |first_token, sums: &[StripSums]| {
                 // SAFETY: the table is an available one, and each pair of strip and tile comes once.
@@ -210,10 +211,7 @@ impl Compute {
         activation: Activation,
         output: &mut [f32],
     ) {
-        self.pool.note_traffic(|| {
-            let bytes = |(first, second): Factors| first.bytes() + second.map_or(0, Matrix::bytes);
-            products.iter().map(|&(factors, _)| bytes(factors)).sum()
-        });
+        (self.pool).note_traffic(|| products.iter().map(|&(it, _)| bytes_of(it)).sum());
         self.each_product(
             products,
             |factors| factors.0,
@@ -252,4 +250,8 @@ impl Compute {
             );
         });
     }
+}
+
+fn bytes_of((first, second): Factors) -> usize {
+    first.bytes() + second.map_or(0, Matrix::bytes)
 }

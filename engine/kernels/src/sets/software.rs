@@ -174,18 +174,19 @@ fn the_kernels_are_exact_with_vnni_and_with_sixteen_lanes() {
 #[test]
 fn no_run_is_taken_for_narrow_that_is_not() {
     let x = values_of_every_magnitude();
-    for format in [
+    let extremes = |format| extreme_weights(&mut ChaCha8Rng::seed_from_u64(0), format);
+    let formats = [
         Format::Q3K,
         Format::Q4K,
         Format::Q5K,
         Format::Q6K,
         Format::Q8_0,
-    ] {
-        let mut weights = extreme_weights(&mut ChaCha8Rng::seed_from_u64(0), format);
-        if format == Format::Q8_0 {
-            // Otherwise the sign table would not take them.
-            stop_at_minus_127(&mut weights);
-        }
+    ];
+    let cases = formats.map(|format| (format, extremes(format)));
+    // With -128 among its weights Q8_0 takes the tiles, and without it the sign table.
+    let mut negatable = extremes(Format::Q8_0);
+    stop_at_minus_127(&mut negatable);
+    for (format, weights) in cases.into_iter().chain([(Format::Q8_0, negatable)]) {
         agrees_with_the_reference(|compute| {
             let matrix = pack(compute, format, 256, &weights).unwrap();
             let (mut operand, mut output) = (Operand::default(), vec![0.0; x.len() / 256 * 16]);
